@@ -95,6 +95,10 @@ impl Needs {
         self.trips.get(node.user_name()).copied()
     }
 
+    pub(super) fn gives_trips(&self) -> bool {
+        !self.trips.is_empty()
+    }
+
     /// Marks the loops of a lowered cluster.
     pub(super) fn give_trips(&self, module: &mut Module) {
         let instructions =

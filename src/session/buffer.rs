@@ -102,7 +102,8 @@ impl Session {
     }
 
     /// Sends an array from the caller. The caller goes on, and a launch that takes the buffer waits for it.
-    pub fn upload(&mut self, array: Array, place: Place) -> Result<Buffer> {
+    pub fn upload(&mut self, mut array: Array, place: Place) -> Result<Buffer> {
+        self.last_upload.share(&mut array.0);
         let on_host = self.put(array, Place::Host(place.core()))?;
         self.copy(&on_host, place)
     }

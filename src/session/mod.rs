@@ -81,6 +81,8 @@ pub struct Session {
     pub(crate) roster: Roster,
     pub(crate) residents: Residents,
     pipelines: Pipelines,
+    /// An array that is replicated is sent to one core after the other.
+    last_upload: tpusim_tensor::LastSeen,
     /// The HLO programs that it has launched and the routines that it has called, by their addresses.
     pub(crate) launched: IndexMap<usize, Executable>,
     pub(crate) called: IndexMap<usize, Called>,
@@ -123,6 +125,7 @@ impl Session {
             roster: Roster::default(),
             residents: Residents::default(),
             pipelines: Pipelines::default(),
+            last_upload: Default::default(),
             launched: IndexMap::new(),
             called: IndexMap::new(),
             steps_done: 0,

@@ -199,7 +199,7 @@ impl<'w> Host<'w> for Responder<'_, 'w> {
                 self.finished = Some((outcomes, self.machine.moment()));
                 Ok(())
             }
-            Wake::Pause => Ok(()),
+            Wake::Pause | Wake::Lap { .. } => Ok(()),
         }
     }
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::Time;
+use crate::{Survey, Time};
 
 /// Of a longer history the oldest part counts as free.
 const MOST_KEPT: usize = 256;
@@ -40,6 +40,11 @@ impl Calendar {
             self.taken.pop_front();
         }
         end
+    }
+
+    pub fn survey(&mut self, survey: &mut Survey) {
+        survey.fact(self.taken.len());
+        self.taken.iter_mut().flat_map(|it| [&mut it.start, &mut it.end]).for_each(|time| survey.instant(time));
     }
 
     /// Nobody will ask for a time before `now`.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::Survey;
 use crate::fabric::grown;
 
 /// A launch whose ways change more often than this is not noted.
@@ -24,13 +25,18 @@ impl Choices {
         self.size <= MOST_RUNS
     }
 
+    pub(crate) fn survey(&mut self, survey: &mut Survey) {
+        survey.fact(self.size);
+        self.runs.iter_mut().filter_map(|runs| runs.last_mut()).for_each(|(_, repeats)| survey.count(repeats));
+    }
+
     #[inline]
-    pub(crate) fn note(&mut self, branch: usize, way: usize) {
+    pub(crate) fn note(&mut self, branch: usize, way: usize, times: u64) {
         match grown(&mut self.runs, branch).last_mut() {
-            Some((last, repeats)) if *last == way => *repeats += 1,
+            Some((last, repeats)) if *last == way => *repeats += times,
             _ if self.size > MOST_RUNS => {}
             _ => {
-                self.runs[branch].push((way, 1));
+                self.runs[branch].push((way, times));
                 self.size += 1;
             }
         }
@@ -54,5 +60,14 @@ impl Follower {
         let (way, repeats) = self.choices.runs[branch][run];
         self.places[branch] = if used + 1 == repeats { (run + 1, 0) } else { (run, used + 1) };
         way
+    }
+
+    /// Passes over up to `most` choices of `way` in a row, and says how many.
+    pub fn skip(&mut self, branch: usize, way: usize, most: u64) -> u64 {
+        let (run, used) = self.places[branch];
+        let Some(&(_, repeats)) = self.choices.runs[branch].get(run).filter(|next| next.0 == way) else { return 0 };
+        let skipped = most.min(repeats - used);
+        self.places[branch] = if used + skipped == repeats { (run + 1, 0) } else { (run, used + skipped) };
+        skipped
     }
 }

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use crate::Time;
 use crate::observe::SpanId;
+use crate::{Survey, Time};
 
 /// An instant, with the span whose end made it so late. The critical path is a walk along these.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,6 +67,19 @@ impl<E> Engine<E> {
 
     pub fn clear(&mut self) {
         self.pending.clear();
+    }
+
+    /// `describe` gives the facts of an event.
+    pub fn survey(&mut self, survey: &mut Survey, describe: impl Fn(&E) -> [usize; 4]) {
+        survey.instant(&mut self.now.time);
+        survey.count(&mut self.posted);
+        survey.fact(self.pending.len());
+        let mut entries = std::mem::take(&mut self.pending).into_sorted_vec();
+        for entry in &mut entries {
+            describe(&entry.event).into_iter().for_each(|fact| survey.fact(fact));
+            survey.instant(&mut entry.at.time);
+        }
+        self.pending = entries.into();
     }
 
     /// The present, and the time of each event.

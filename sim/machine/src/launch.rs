@@ -75,6 +75,14 @@ impl Underway {
         Underway { request, ticket, requested, obstacles: 1, latest: prepared, meetings, running, outcomes, leaving }
     }
 
+    /// What is replicated comes out the same on several members, and is then kept once.
+    pub fn set_outcome(&mut self, member: usize, mut outcome: Outcome) {
+        /// Replicas of one shard lie at most this far apart in most meshes.
+        const COMPARED: usize = 16;
+        self.outcomes.iter().take(COMPARED).for_each(|other| outcome.result.share_with(&other.result));
+        self.outcomes[member] = outcome;
+    }
+
     pub fn cores(&self) -> impl Iterator<Item = usize> {
         self.request.members.iter().flat_map(|member| member.cores.iter().copied())
     }

@@ -16,6 +16,7 @@ mod machine;
 mod noise;
 mod observe;
 mod program;
+mod survey;
 mod time;
 mod what_if;
 
@@ -33,6 +34,7 @@ pub use observe::{
     Span, SpanId, Stages, Tally, Track, TripTally,
 };
 pub use program::{Port, Program, Trip, find_trips};
+pub use survey::Survey;
 pub use time::Time;
 pub use tpusim_hlo::Direction;
 pub use what_if::WhatIf;

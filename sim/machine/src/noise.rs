@@ -60,6 +60,10 @@ impl Dice {
         }
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.noise == Noise::None
+    }
+
     pub fn scrambles(&self) -> bool {
         matches!(self.noise, Noise::Scramble { .. })
     }

@@ -23,7 +23,7 @@ pub(crate) fn pack(block: Matrix<'_>, panels: &mut [f32], width: usize) {
         if columns.rows < width {
             panel.fill(0.0);
         }
-        columns.transpose_into(panel, width);
+        crate::transpose(columns, panel, width);
     }
 }
 

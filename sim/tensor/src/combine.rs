@@ -6,11 +6,11 @@ use num_complex::{Complex32, Complex64};
 use crate::elementwise::kernel::vectorized;
 use crate::elementwise::math::{maximum, minimum};
 use crate::spec::BinaryOp;
-use crate::strided::{self, Run, RunLoop, Walk};
-use crate::{DType, Error, Result, Tensor, View};
+use crate::strided::{self, Axis, Origin, RunLoop, Walk};
+use crate::{DType, Error, Result, Tensor, View, parallel};
 
 /// A scalar function applied to whole tensors of equal dimensions, element by element.
-pub type Mapped<'a> = &'a dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>;
+pub type Mapped<'a> = &'a (dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync);
 
 #[derive(Clone, Copy)]
 pub enum Combiner<'a> {
@@ -46,7 +46,7 @@ impl Combiner<'_> {
         self,
         (targets, to): (&mut [Tensor], &View),
         (sources, from): (&[Tensor], &View),
-        origins: &[(usize, usize)],
+        origins: &[Origin],
     ) -> Result<()> {
         let dtype = targets[0].dtype();
         let each = match self {
@@ -55,8 +55,7 @@ impl Combiner<'_> {
             _ => None,
         };
         if let Some(each) = each {
-            let (walk, target, source) = (Walk::new(to, from), targets[0].bytes_mut(), sources[0].bytes());
-            origins.iter().for_each(|&origin| walk.apply(each, target, source, origin));
+            merge_on_threads(&Walk::new(to, from), each, &mut targets[0], sources[0].bytes(), origins);
             return Ok(());
         }
         let (mut to, mut from, dense) = (to.clone(), from.clone(), View::dense(to.dims()));
@@ -69,6 +68,23 @@ impl Combiner<'_> {
     }
 }
 
+/// Where whole rows are merged, each thread takes the origins in its own part of the target. Every element still meets
+/// its updates in their order, so here the work may be cut by the number of threads.
+fn merge_on_threads(walk: &Walk, each: RunLoop, target: &mut Tensor, source: &[u8], origins: &[Origin]) {
+    const LEAST_ROW: usize = 8;
+    let (size, len, threads) = (target.dtype().size(), target.len(), parallel::threads());
+    let is_worth_it =
+        |&row: &usize| threads > 1 && row >= LEAST_ROW && origins.len() * row * size > 4 * strided::TASK_BYTES;
+    let Some(row) = walk.dense_len().filter(is_worth_it).filter(|row| origins.iter().all(|at| at.0 % row == 0)) else {
+        return walk.apply(each, target.bytes_mut(), source, origins);
+    };
+    let share = len.div_ceil(threads).next_multiple_of(row);
+    parallel::for_each(target.bytes_mut().chunks_mut(share * size).enumerate(), |(task, part)| {
+        let own = origins.iter().map(|&(to, from)| (to.wrapping_sub(task * share), from)).filter(|at| at.0 < share);
+        walk.apply(each, part, source, &own.collect::<Vec<_>>());
+    });
+}
+
 pub(crate) fn read_all(tensors: &[Tensor], view: &View) -> Vec<Tensor> {
     tensors.iter().map(|tensor| tensor.read(view)).collect()
 }
@@ -78,8 +94,8 @@ pub(crate) fn read_all(tensors: &[Tensor], view: &View) -> Vec<Tensor> {
 pub(crate) struct Loops {
     /// `target[i] = op(target[i], source[i])`.
     pub merge: RunLoop,
-    /// Reduces rows as long as the first argument, of which there is at least one, into it.
-    pub fold: fn(&mut [u8], &[u8]),
+    /// From `[_, rows, inner]` into `[_, 1, inner]`, given `rows` and `inner`. Neither is 0.
+    pub fold: fn(&mut [u8], &[u8], usize, usize),
     /// Makes each row of the given length the reduction of all rows so far.
     pub scan: fn(&mut [u8], usize),
 }
@@ -87,8 +103,12 @@ pub(crate) struct Loops {
 macro_rules! loops {
     ($type:ty, $op:expr $(, $wrapper:ident)?) => {
         Loops {
-            merge: |target, source, run| $($wrapper!)?(merge::<$type>(target, source, run, $op)),
-            fold: |out, rows| $($wrapper!)?(fold::<$type>(cast_slice_mut(out), cast_slice(rows), $op)),
+            merge: |axis, target, source, origins| {
+                $($wrapper!)?(merge::<$type>(axis, target, source, origins, $op))
+            },
+            fold: |out, source, rows, inner| {
+                $($wrapper!)?(fold::<$type>(cast_slice_mut(out), cast_slice(source), rows, inner, $op))
+            },
             scan: |rows, len| scan::<$type>(cast_slice_mut(rows), len, $op),
         }
     };
@@ -126,8 +146,24 @@ impl Loops {
 }
 
 #[inline(always)]
-fn merge<T: Pod>(target: &mut [u8], source: &[u8], run: Run, op: impl Fn(T, T) -> T) {
-    run.zip(target, source, |to: &mut T, from| *to = op(*to, from));
+fn merge<T: Pod>(axis: Axis, target: &mut [u8], source: &[u8], origins: &[Origin], op: impl Fn(T, T) -> T) {
+    axis.zip(target, source, origins, |to: &mut T, from| *to = op(*to, from));
+}
+
+#[inline(always)]
+fn fold<T: Pod>(out: &mut [T], source: &[T], rows: usize, inner: usize, op: impl Fn(T, T) -> T) {
+    const FEW_COLUMNS: usize = 8;
+    for (out, matrix) in out.chunks_exact_mut(inner).zip(source.chunks_exact(rows * inner)) {
+        match out {
+            [total] => *total = fold_line(matrix, &op),
+            _ if inner < FEW_COLUMNS => {
+                for (column, total) in out.iter_mut().enumerate() {
+                    *total = (1..rows).fold(matrix[column], |total, row| op(total, matrix[row * inner + column]));
+                }
+            }
+            _ => fold_rows(out, matrix, &op),
+        }
+    }
 }
 
 #[inline(always)]
@@ -141,27 +177,34 @@ fn fold_rows<T: Pod>(out: &mut [T], rows: &[T], op: &impl Fn(T, T) -> T) {
     }
 }
 
-/// A long line is folded in a fixed number of lanes, so the rounding is the same at any vector width.
+/// A line of this many elements or more is folded in as many lanes, so the rounding is the same at any vector width.
+pub const LANES: usize = 32;
+
 #[inline(always)]
-fn fold<T: Pod>(out: &mut [T], rows: &[T], op: impl Fn(T, T) -> T) {
-    const LANES: usize = 32;
-    let [total] = out else { return fold_rows(out, rows, &op) };
-    let (body, tail) = rows.split_at(rows.len() / LANES * LANES);
+fn fold_line<T: Pod>(line: &[T], op: &impl Fn(T, T) -> T) -> T {
+    let (body, tail) = line.split_at(line.len() / LANES * LANES);
     if body.is_empty() {
-        *total = tail[1..].iter().fold(tail[0], |a, &b| op(a, b));
-        return;
+        return tail[1..].iter().fold(tail[0], |a, &b| op(a, b));
     }
     let mut lanes = [T::zeroed(); LANES];
-    fold_rows(&mut lanes, body, &op);
+    fold_rows(&mut lanes, body, op);
     for half in [16, 8, 4, 2, 1] {
         for i in 0..half {
             lanes[i] = op(lanes[i], lanes[i + half]);
         }
     }
-    *total = tail.iter().fold(lanes[0], |a, &b| op(a, b));
+    tail.iter().fold(lanes[0], |a, &b| op(a, b))
 }
 
 fn scan<T: Pod>(rows: &mut [T], len: usize, op: impl Fn(T, T) -> T) {
+    if let ([first, rest @ ..], 1) = (&mut *rows, len) {
+        let mut total = *first;
+        for x in rest {
+            total = op(total, *x);
+            *x = total;
+        }
+        return;
+    }
     for i in len..rows.len() {
         rows[i] = op(rows[i - len], rows[i]);
     }

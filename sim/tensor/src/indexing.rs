@@ -2,8 +2,8 @@
 
 use crate::combine::Combiner;
 use crate::spec::{GatherDims, ScatterDims};
-use crate::strided::{self, Walk};
-use crate::{DType, Dims, Tensor, View};
+use crate::strided::{self, Origin, Walk};
+use crate::{DType, Dims, Stream, Tensor, View, parallel};
 
 /// Integers of any type as `s64`. Those beyond its range are out of any bounds, and stay so.
 pub fn widen_indices(indices: &Tensor) -> Tensor {
@@ -14,6 +14,29 @@ pub fn widen_indices(indices: &Tensor) -> Tensor {
     wide
 }
 
+/// Where the windows of a gather or a scatter lie, given only the dimensions. The packed array is a gather's result or a
+/// scatter's updates.
+pub struct Windows {
+    /// The elements of a window that starts at 0.
+    pub in_operand: View,
+    pub in_packed: View,
+    /// For each window in turn: where it starts in the packed array, and in the operand if its index vector is 0.
+    pub packed_starts: View,
+    pub operand_starts: View,
+    /// The index vectors, one after the other.
+    pub vectors: View,
+    pub components: Vec<Component>,
+    pub packed_dims: Dims,
+}
+
+/// What one component of an index vector addresses.
+#[derive(Clone, Copy)]
+pub struct Component {
+    /// The greatest start at which the window fits.
+    pub last: usize,
+    pub stride: usize,
+}
+
 /// How index vectors address an operand. Gather and scatter name these parts differently.
 struct Addressing<'a> {
     vector_axis: usize,
@@ -21,61 +44,126 @@ struct Addressing<'a> {
     indexed_axes: &'a [usize],
     operand_batch_axes: &'a [usize],
     index_batch_axes: &'a [usize],
+    /// The axes of a window in the operand, and in the packed array.
+    window_axes: &'a [usize],
+    packed_window_axes: &'a [usize],
 }
 
-impl Addressing<'_> {
-    /// The dimensions of the array of vectors.
-    fn batch_dims(&self, indices: &Tensor) -> Dims {
-        indices.dims().iter().enumerate().filter(|&(axis, _)| axis != self.vector_axis).map(|(_, &len)| len).collect()
+impl Windows {
+    pub fn of_gather(operand: &[usize], indices: &[usize], dims: &GatherDims) -> Windows {
+        let window_axes = View::dense(operand).other_axes(&[&dims.collapsed_slice_dims, &dims.operand_batching_dims]);
+        let batch = indices.iter().enumerate().filter(|&(axis, _)| axis != dims.index_vector_dim);
+        let mut packed: Dims = batch.map(|(_, &len)| len).collect();
+        dims.offset_dims.iter().zip(&window_axes).for_each(|(&to, &from)| packed.insert(to, dims.slice_sizes[from]));
+        let addressing = Addressing {
+            vector_axis: dims.index_vector_dim,
+            indexed_axes: &dims.start_index_map,
+            operand_batch_axes: &dims.operand_batching_dims,
+            index_batch_axes: &dims.start_indices_batching_dims,
+            window_axes: &window_axes,
+            packed_window_axes: &dims.offset_dims,
+        };
+        Windows::new(&addressing, operand, indices, &packed)
     }
 
-    /// For each vector, the offset of its window in `operand`, and whether it had to be moved to fit there.
-    fn windows(&self, operand: &View, indices: &Tensor, sizes: &[usize]) -> Vec<(usize, bool)> {
-        let (wide, whole) = (widen_indices(indices), indices.whole());
-        let values: &[i64] = wide.as_slice();
-        let batch_axes = whole.other_axes(&[&[self.vector_axis]]);
-        let component_stride = whole.strides.get(self.vector_axis).map_or(0, |&stride| stride as usize);
-        let bases = operand.select_axes(self.operand_batch_axes).broadcast(indices.dims(), self.index_batch_axes);
-        let vectors = whole.select_axes(&batch_axes).offsets().zip(bases.select_axes(&batch_axes).offsets());
-        let locate = |(vector, mut offset): (usize, usize)| {
-            let mut moved = false;
-            for (component, &axis) in self.indexed_axes.iter().enumerate() {
-                let wanted = values[vector + component * component_stride];
-                let start = wanted.clamp(0, (operand.dims[axis] - sizes[axis]) as i64);
-                moved |= start != wanted;
-                offset += start as usize * operand.strides[axis] as usize;
-            }
-            (offset, moved)
+    pub fn of_scatter(operand: &[usize], indices: &[usize], updates: &[usize], dims: &ScatterDims) -> Windows {
+        let addressing = Addressing {
+            vector_axis: dims.index_vector_dim,
+            indexed_axes: &dims.scatter_dims_to_operand_dims,
+            operand_batch_axes: &dims.input_batching_dims,
+            index_batch_axes: &dims.scatter_indices_batching_dims,
+            window_axes: &View::dense(operand).other_axes(&[&dims.inserted_window_dims, &dims.input_batching_dims]),
+            packed_window_axes: &dims.update_window_dims,
         };
-        vectors.map(locate).collect()
+        Windows::new(&addressing, operand, indices, updates)
+    }
+
+    /// One window of `sizes`, as a dynamic slice or its update has. Its index vector is the list of starts.
+    pub fn of_slice(operand: &[usize], sizes: &[usize]) -> Windows {
+        let all: Dims = (0..operand.len()).collect();
+        let addressing = Addressing {
+            vector_axis: 0,
+            indexed_axes: &all,
+            operand_batch_axes: &[],
+            index_batch_axes: &[],
+            window_axes: &all,
+            packed_window_axes: &all,
+        };
+        Windows::new(&addressing, operand, &[operand.len()], sizes)
+    }
+
+    fn new(by: &Addressing<'_>, operand: &[usize], indices: &[usize], packed: &[usize]) -> Windows {
+        let [operand, indices, packed] = [operand, indices, packed].map(View::dense);
+        let in_packed = packed.select_axes(by.packed_window_axes);
+        let component = |axis: &usize| {
+            let size = by.window_axes.iter().position(|it| it == axis).map_or(1, |place| in_packed.dims[place].max(1));
+            Component { last: operand.dims[*axis].saturating_sub(size), stride: operand.strides[*axis] as usize }
+        };
+        let batch_axes = indices.other_axes(&[&[by.vector_axis]]);
+        let vector_last: Dims = batch_axes.iter().copied().chain(indices.other_axes(&[&batch_axes])).collect();
+        let operand_starts = operand.select_axes(by.operand_batch_axes).broadcast(&indices.dims, by.index_batch_axes);
+        Windows {
+            in_operand: View { dims: in_packed.dims.clone(), ..operand.select_axes(by.window_axes) },
+            packed_starts: packed.select_axes(&packed.other_axes(&[by.packed_window_axes])),
+            operand_starts: operand_starts.select_axes(&batch_axes),
+            vectors: indices.select_axes(&vector_last),
+            components: by.indexed_axes.iter().map(component).collect(),
+            packed_dims: packed.dims,
+            in_packed,
+        }
+    }
+
+    /// The gather as a stream, if it picks whole rows of an operand of `len` elements and lays them side by side.
+    pub fn as_picked_rows(&self, len: usize) -> Option<Stream> {
+        let (&[Component { last, stride }], row_len) = (&self.components[..], self.in_packed.len()) else {
+            return None;
+        };
+        let has_batch = self.operand_starts.merged().iter().any(|run| run.1 != 0);
+        let is_dense = self.in_operand.is_contiguous() && self.in_packed.is_contiguous();
+        (is_dense && !has_batch && stride == row_len && len > 0).then_some(Stream::Picked { rows: last + 1, row_len })
+    }
+
+    /// Where each window starts in the operand and in the packed array. One that would stick out is moved back in,
+    /// or left out.
+    fn origins(&self, indices: &Tensor, moves_in: bool) -> Vec<Origin> {
+        let vectors = widen_indices(&indices.read(&self.vectors));
+        let mut values = vectors.as_slice::<i64>().iter();
+        let (mut origins, mut kept) = (vec![(0, 0); self.packed_starts.len()], 0);
+        self.operand_starts.for_each_offset(|window, offset| origins[window].0 = offset);
+        self.packed_starts.for_each_offset(|window, offset| origins[window].1 = offset);
+        for window in 0..origins.len() {
+            let (mut origin, mut fits) = (origins[window], true);
+            for (component, &wanted) in self.components.iter().zip(&mut values) {
+                let start = wanted.max(0).min(component.last as i64);
+                fits &= start == wanted;
+                origin.0 += start as usize * component.stride;
+            }
+            origins[kept] = origin;
+            kept += usize::from(fits || moves_in);
+        }
+        origins.truncate(kept);
+        origins
     }
 }
 
 /// A window that would stick out of the operand is moved back in.
 pub fn gather(operand: &Tensor, indices: &Tensor, dims: &GatherDims) -> Tensor {
-    let addressing = Addressing {
-        vector_axis: dims.index_vector_dim,
-        indexed_axes: &dims.start_index_map,
-        operand_batch_axes: &dims.operand_batching_dims,
-        index_batch_axes: &dims.start_indices_batching_dims,
-    };
-    let whole = operand.whole();
-    let window = View { dims: dims.slice_sizes.clone(), ..whole.clone() };
-    let window = window.select_axes(&whole.other_axes(&[&dims.collapsed_slice_dims, &dims.operand_batching_dims]));
-    let mut out_dims = addressing.batch_dims(indices);
-    dims.offset_dims.iter().zip(window.dims()).for_each(|(&axis, &len)| out_dims.insert(axis, len));
-    if operand.is_empty() || out_dims.contains(&0) {
-        return Tensor::zeros(operand.dtype(), &out_dims);
+    let (windows, size) = (Windows::of_gather(operand.dims(), indices.dims(), dims), operand.dtype().size());
+    if operand.is_empty() || windows.packed_dims.contains(&0) {
+        return Tensor::zeros(operand.dtype(), &windows.packed_dims);
     }
-    let mut out = Tensor::blank(operand.dtype(), &out_dims);
-    let out_view = out.whole();
-    let walk = Walk::new(&out_view.select_axes(&dims.offset_dims), &window);
-    let places = out_view.select_axes(&out_view.other_axes(&[&dims.offset_dims])).offsets();
-    let sizes: Dims = dims.slice_sizes.iter().map(|&size| size.max(1)).collect();
-    let (copy, target, source) = (strided::copier(operand.dtype().size()), out.bytes_mut(), operand.bytes());
-    for (to, (from, _)) in places.zip(addressing.windows(&whole, indices, &sizes)) {
-        walk.apply(copy, target, source, (to, from));
-    }
+    let mut out = Tensor::blank(operand.dtype(), &windows.packed_dims);
+    let (walk, mut origins) = (Walk::new(&windows.in_packed, &windows.in_operand), windows.origins(indices, true));
+    // Windows that lie one after the other can be shared out.
+    let window_len = windows.in_packed.len();
+    let per_task =
+        if windows.in_packed.is_contiguous() { strided::TASK_BYTES.div_ceil(window_len * size) } else { origins.len() };
+    let tasks = out.bytes_mut().chunks_mut(per_task * window_len * size).zip(origins.chunks_mut(per_task));
+    parallel::for_each(tasks, |(target, origins)| {
+        let first = origins[0].1;
+        origins.iter_mut().for_each(|origin| *origin = (origin.1 - first, origin.0));
+        walk.apply(strided::copier(size), target, operand.bytes(), origins);
+    });
     out
 }
 
@@ -88,23 +176,9 @@ pub fn scatter(
     dims: &ScatterDims,
     combiner: Combiner<'_>,
 ) -> crate::Result<()> {
-    let addressing = Addressing {
-        vector_axis: dims.index_vector_dim,
-        indexed_axes: &dims.scatter_dims_to_operand_dims,
-        operand_batch_axes: &dims.input_batching_dims,
-        index_batch_axes: &dims.scatter_indices_batching_dims,
-    };
-    let (whole, all_updates) = (operands[0].whole(), updates[0].whole());
-    if whole.is_empty() || all_updates.is_empty() {
+    if operands[0].is_empty() || updates[0].is_empty() {
         return Ok(());
     }
-    let from = all_updates.select_axes(&dims.update_window_dims);
-    let window_axes = whole.other_axes(&[&dims.inserted_window_dims, &dims.input_batching_dims]);
-    let to = View { dims: from.dims.clone(), ..whole.select_axes(&window_axes) };
-    let mut sizes = Dims::from_elem(1, whole.dims.len());
-    window_axes.iter().zip(from.dims()).for_each(|(&axis, &len)| sizes[axis] = len);
-    let places = all_updates.select_axes(&all_updates.other_axes(&[&dims.update_window_dims])).offsets();
-    let windows = addressing.windows(&whole, indices, &sizes).into_iter().zip(places);
-    let origins: Vec<_> = windows.filter(|((_, moved), _)| !moved).map(|((to, _), from)| (to, from)).collect();
-    combiner.merge((operands, &to), (updates, &from), &origins)
+    let windows = Windows::of_scatter(operands[0].dims(), indices.dims(), updates[0].dims(), dims);
+    combiner.merge((operands, &windows.in_operand), (updates, &windows.in_packed), &windows.origins(indices, false))
 }

@@ -2,20 +2,16 @@
 //! other as XLA's shape rules demand.
 
 use crate::spec::{Padding, SliceRange};
-use crate::strided::{self, Axis, Run};
 use crate::{DType, Dims, Result, Tensor, View};
 
 /// Axis `i` of `x` becomes axis `axes[i]` of the result.
 pub fn broadcast(x: &Tensor, dims: &[usize], axes: &[usize]) -> Tensor {
-    if x.len() == 1 { fill(x, dims) } else { x.read(&x.whole().broadcast(dims, axes)) }
+    x.read(&x.whole().broadcast(dims, axes))
 }
 
 /// A tensor of copies of one element.
 pub fn fill(element: &Tensor, dims: &[usize]) -> Tensor {
-    let mut out = Tensor::blank(element.dtype(), dims);
-    let run = Run { to: 0, from: 0, axis: Axis { len: out.len(), to_stride: 1, from_stride: 0 } };
-    strided::copier(element.dtype().size())(out.bytes_mut(), element.bytes(), run);
-    out
+    element.read(&View::dense(&[]).broadcast(dims, &[]))
 }
 
 /// Axis `i` of the result is axis `permutation[i]` of `x`.

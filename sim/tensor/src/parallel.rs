@@ -1,12 +1,18 @@
 //! The threads that kernels share. Work is cut by shape alone, so results are the same at any thread count.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::setting::{Wording, with_wording, wording};
 use crate::{Limit, limit};
+
+/// How long a thread stays awake for want of work. Waking one takes as long as a small kernel, and kernels come in bursts.
+const PATIENCE: Duration = Duration::from_micros(100);
 
 /// A number of threads for kernels: the caller's own, and helpers that start on first use. Clones share the helpers.
 #[derive(Clone, Debug)]
@@ -18,6 +24,8 @@ pub struct Pool {
     wording: Wording,
     /// `None` inside if the system refused the threads; the caller then works alone.
     started: Arc<OnceLock<Option<rayon::ThreadPool>>>,
+    /// The helpers that stay awake.
+    awake: Arc<AtomicUsize>,
     stop: Option<Arc<dyn Stop>>,
 }
 
@@ -41,6 +49,7 @@ impl Pool {
             tensor_size: limit::tensor_size(),
             wording: wording(),
             started: Arc::default(),
+            awake: Arc::default(),
             stop: None,
         }
     }
@@ -91,24 +100,58 @@ fn run_workers(wanted: usize, worker: &(dyn Fn() + Sync)) {
     let worker = || serial.enter(worker);
     let start = || rayon::ThreadPoolBuilder::new().num_threads(pool.helpers).thread_name(|i| format!("kernel-{i}"));
     let Some(threads) = pool.started.get_or_init(|| start().build().ok()) else { return worker() };
+    let helpers = pool.helpers.min(wanted - 1);
+    let unfinished = AtomicUsize::new(helpers);
     threads.in_place_scope(|scope| {
-        for _ in 0..pool.helpers.min(wanted - 1) {
-            scope.spawn(|_| worker());
+        for _ in 0..helpers {
+            scope.spawn(|_| {
+                worker();
+                unfinished.fetch_sub(1, Ordering::Relaxed);
+            });
+        }
+        for _ in pool.awake.fetch_max(helpers, Ordering::Relaxed)..helpers {
+            let awake = pool.awake.clone();
+            threads.spawn(move || stay_awake(&awake));
         }
         worker();
+        let since = Instant::now();
+        while unfinished.load(Ordering::Relaxed) > 0 && since.elapsed() < PATIENCE {
+            std::hint::spin_loop();
+        }
     });
 }
 
+/// Keeps a helper taking jobs until none has come for a while.
+fn stay_awake(awake: &AtomicUsize) {
+    let mut since = Instant::now();
+    while since.elapsed() < PATIENCE {
+        match rayon::yield_now() {
+            Some(rayon::Yield::Executed) => since = Instant::now(),
+            _ => std::hint::spin_loop(),
+        }
+    }
+    awake.fetch_sub(1, Ordering::Relaxed);
+}
+
+/// How many threads a kernel that starts here may use.
+pub(crate) fn threads() -> usize {
+    CURRENT.with_borrow(|pool| pool.as_ref().map_or(1, Pool::threads))
+}
+
 /// Runs `work` on every task, in any order.
-pub(crate) fn for_each<T>(tasks: impl ExactSizeIterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+pub(crate) fn for_each<T: Send>(tasks: impl ExactSizeIterator<Item = T>, work: impl Fn(T) + Sync) {
     let count = tasks.len();
     if count <= 1 {
         return tasks.for_each(work);
     }
-    let tasks = Mutex::new(tasks);
-    let next = || {
-        heed_stop();
-        tasks.lock().unwrap_or_else(PoisonError::into_inner).next()
-    };
-    run_workers(count, &|| std::iter::from_fn(next).for_each(&work));
+    let (tasks, caller) = (Mutex::new(VecDeque::from_iter(tasks)), std::thread::current().id());
+    run_workers(count, &|| {
+        // With the caller at one end and the helpers at the other, each meets the data that the last kernel left in its cache.
+        let pop = if std::thread::current().id() == caller { VecDeque::pop_front } else { VecDeque::pop_back };
+        let next = || {
+            heed_stop();
+            pop(&mut tasks.lock().unwrap_or_else(PoisonError::into_inner))
+        };
+        std::iter::from_fn(next).for_each(&work);
+    });
 }

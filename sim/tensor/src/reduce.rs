@@ -1,16 +1,18 @@
 //! Reductions over whole axes.
 
 use crate::combine::{Combiner, Loops, read_all};
+use crate::elementwise::kernel::vectorized;
+use crate::elementwise::{Bound, Program};
 use crate::movement::{concatenate, fill};
 use crate::spec::BinaryOp;
-use crate::{Dims, Result, Tensor, View, elementwise, parallel};
+use crate::{DType, Dims, Result, Tensor, View, elementwise, parallel};
 
 /// Long reductions go in pieces, whose totals are reduced in turn: that bounds the error and gives threads work.
 const PIECE_ELEMENTS: usize = 4096;
-const PIECE_ROWS: usize = 64;
-const TASK_ELEMENTS: usize = 64 << 10;
+pub const PIECE_ROWS: usize = 64;
+const TASK_ELEMENTS: usize = 32 << 10;
 /// Up to here a general reducer sees the elements one after the other, as on XLA's CPU backend.
-const SEQUENTIAL_ROWS: usize = 32;
+pub const SEQUENTIAL_ROWS: usize = 32;
 
 /// Reduces `axes` of every input. Narrow types accumulate in their wide form and round once.
 pub fn reduce(inputs: &[Tensor], inits: &[Tensor], axes: &[usize], combiner: Combiner<'_>) -> Result<Vec<Tensor>> {
@@ -20,9 +22,8 @@ pub fn reduce(inputs: &[Tensor], inits: &[Tensor], axes: &[usize], combiner: Com
     match combiner {
         _ if whole.is_empty() => Ok(inits.iter().map(|init| fill(init, &dims)).collect()),
         Combiner::Binary(op) => {
-            let (dtype, wide) = (inputs[0].dtype(), inputs[0].dtype().wide());
-            let total = fold_axes(inputs[0].convert(wide), axes, Loops::of(op, wide)?).reshaped(&dims);
-            Ok(vec![elementwise::binary(op, &inits[0].convert(wide), &total)?.convert(dtype)])
+            let wide = inputs[0].convert(inputs[0].dtype().wide());
+            fold_axes(Terms::Stored(wide), whole.dims(), axes, op, &inits[0]).map(|total| vec![total])
         }
         _ => {
             let mut order = whole.other_axes(&[&kept]);
@@ -35,50 +36,113 @@ pub fn reduce(inputs: &[Tensor], inits: &[Tensor], axes: &[usize], combiner: Com
     }
 }
 
+/// As [`reduce`], of an input of `dims` that `program` yields in its wide form. It is not empty, and is never stored whole.
+pub fn reduce_yield(
+    (program, tensors): (&Program, &[&Tensor]),
+    dims: &[usize],
+    init: &Tensor,
+    axes: &[usize],
+    op: BinaryOp,
+) -> Result<Tensor> {
+    if axes.iter().all(|&axis| dims[axis] == 1) {
+        return fold_axes(Terms::Stored(program.run_single(tensors, dims)?), dims, axes, op, init);
+    }
+    let bound = program.bind(tensors, dims.iter().product())?;
+    fold_axes(Terms::Yielded(Box::new(bound)), dims, axes, op, init)
+}
+
+/// The largest or smallest `f32` of each line along the last axis, which is not empty, and its `s32` index. The first
+/// NaN wins, and else the first among equals.
+pub fn arg_extreme(x: &Tensor, largest: bool) -> [Tensor; 2] {
+    let (dims, len) = (&x.dims()[..x.rank() - 1], x.dims()[x.rank() - 1]);
+    let (mut values, mut indices) = (Tensor::blank(DType::F32, dims), Tensor::blank(DType::S32, dims));
+    let per_task = TASK_ELEMENTS.div_ceil(len);
+    let results =
+        values.as_mut_slice::<f32>().chunks_mut(per_task).zip(indices.as_mut_slice::<i32>().chunks_mut(per_task));
+    // Integers that rise towards the winner can be compared in any order, and so in vectors.
+    let flip = if largest { 0 } else { -1 };
+    let rank = |x: f32| {
+        let bits = (x + 0.0).to_bits() as i32;
+        if x.is_nan() { i32::MAX } else { bits ^ (bits >> 31 & i32::MAX) ^ flip }
+    };
+    parallel::for_each(results.zip(x.as_slice::<f32>().chunks(per_task * len)), |((values, indices), lines)| {
+        vectorized!(for ((value, index), line) in values.iter_mut().zip(indices).zip(lines.chunks_exact(len)) {
+            let (mut best, mut first) = (i32::MIN, i32::MAX);
+            for &x in line {
+                best = best.max(rank(x));
+            }
+            for (i, &x) in line.iter().enumerate() {
+                first = first.min(if rank(x) == best { i as i32 } else { i32::MAX });
+            }
+            (*value, *index) = (line[first as usize], first);
+        });
+    });
+    [values, indices]
+}
+
 /// The sum over `axes`.
 pub(crate) fn sum(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let zero = Tensor::zeros(x.dtype(), &[]);
     Ok(reduce(std::slice::from_ref(x), &[zero], axes, Combiner::Binary(BinaryOp::Add))?.remove(0))
 }
 
-/// Folds each stretch of neighbouring reduced axes, the innermost first.
-fn fold_axes(mut x: Tensor, axes: &[usize], loops: Loops) -> Tensor {
-    let dims = Dims::from_slice(x.dims());
-    let (mut rows, mut inner) = (1, 1);
+/// What is to be reduced, in its wide form.
+enum Terms<'a> {
+    Stored(Tensor),
+    Yielded(Box<Bound<'a>>),
+}
+
+/// Folds each stretch of neighbouring reduced axes, the innermost first, and then takes in `init`.
+fn fold_axes(mut terms: Terms<'_>, dims: &[usize], axes: &[usize], op: BinaryOp, init: &Tensor) -> Result<Tensor> {
+    let (wide, mut outer) = (init.dtype().wide(), dims.iter().product::<usize>());
+    let (loops, mut rows, mut inner) = (Loops::of(op, wide)?, 1, 1);
     for (axis, &size) in dims.iter().enumerate().rev() {
         if axes.contains(&axis) {
             rows *= size;
         } else if size > 1 {
-            x = fold_middle(x, rows, inner, loops);
+            terms = fold_middle(terms, wide, [outer, rows, inner], loops);
             (rows, inner) = (1, inner * size);
         }
+        outer /= size;
     }
-    fold_middle(x, rows, inner, loops)
+    let Terms::Stored(total) = fold_middle(terms, wide, [1, rows, inner], loops) else {
+        unreachable!("a yielded input has an axis to fold");
+    };
+    let kept: Dims = View::dense(dims).other_axes(&[axes]).iter().map(|&axis| dims[axis]).collect();
+    Ok(elementwise::binary(op, &init.convert(wide), &total.reshaped(&kept))?.convert(init.dtype()))
 }
 
-/// From `[_, rows, inner]` to `[_, 1, inner]`.
-fn fold_middle(mut x: Tensor, mut rows: usize, inner: usize, loops: Loops) -> Tensor {
-    let piece = if inner == 1 { PIECE_ELEMENTS } else { PIECE_ROWS };
-    let (outer, row_bytes) = (x.len() / (rows * inner), inner * x.dtype().size());
+/// From `[outer, rows, inner]` to `[outer, 1, inner]`.
+fn fold_middle(mut terms: Terms<'_>, dtype: DType, [outer, mut rows, inner]: [usize; 3], loops: Loops) -> Terms<'_> {
+    let (piece, row_bytes) = (if inner == 1 { PIECE_ELEMENTS } else { PIECE_ROWS }, inner * dtype.size());
     while rows > 1 {
         let pieces = rows.div_ceil(piece);
-        let mut out = Tensor::blank(x.dtype(), &[outer, pieces, inner]);
+        let mut out = Tensor::blank(dtype, &[outer, pieces, inner]);
         let per_task = TASK_ELEMENTS.div_ceil(rows.min(piece) * inner);
-        let source = x.bytes();
+        let first_row = |total: usize| total / pieces * rows + total % pieces * piece;
         parallel::for_each(out.bytes_mut().chunks_mut(per_task * row_bytes).enumerate(), |(task, totals)| {
             let first = task * per_task;
-            let mut row = first % pieces * piece;
-            let mut rest = &source[(first / pieces * rows + row) * row_bytes..];
-            for total in totals.chunks_mut(row_bytes) {
-                let taken = piece.min(rows - row);
-                (loops.fold)(total, &rest[..taken * row_bytes]);
-                rest = &rest[taken * row_bytes..];
-                row = if row + taken == rows { 0 } else { row + taken };
+            let (start, end) = (first_row(first), first_row(first + totals.len() / row_bytes));
+            let mut room;
+            let source = match &terms {
+                Terms::Stored(x) => &x.bytes()[start * row_bytes..end * row_bytes],
+                Terms::Yielded(program) => {
+                    room = Tensor::blank(dtype, &[end - start, inner]);
+                    program.fill_range(&mut [room.bytes_mut()], start * inner, (end - start) * inner);
+                    room.bytes()
+                }
+            };
+            if pieces == 1 {
+                return (loops.fold)(totals, source, rows, inner);
+            }
+            for (number, total) in (first..).zip(totals.chunks_mut(row_bytes)) {
+                let (from, to) = (first_row(number) - start, first_row(number + 1) - start);
+                (loops.fold)(total, &source[from * row_bytes..to * row_bytes], to - from, inner);
             }
         });
-        (x, rows) = (out, pieces);
+        (terms, rows) = (Terms::Stored(out), pieces);
     }
-    x
+    terms
 }
 
 /// Reduces the rows of matrices with any combiner. Neighbouring rows are paired off while there are many, so that

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use crate::combine::Mapped;
 use crate::spec::FloatOrder;
-use crate::strided::{self, Axis, Run};
+use crate::strided::{self, Axis};
 use crate::{DType, Dims, Result, Tensor, View, parallel};
 
 const TASK_ELEMENTS: usize = 8 << 10;
@@ -25,6 +25,44 @@ pub enum Order<'a> {
 }
 
 impl Key {
+    /// For each line of `len` elements of `view`, the places of its first `k`.
+    fn first(&self, view: &View, len: usize, k: usize) -> Vec<usize> {
+        let wide = self.values.dtype().wide();
+        if wide.bits() != 32 || u32::try_from(len).is_err() {
+            return first_by_rank(&[self.ranks(view)], len, k);
+        }
+        // A rank and an index then make one integer, which sorts several times as fast as a pair.
+        let values = self.values.read(view).convert(wide);
+        let (mut picks, lines_per_task) = (vec![0; values.len() / len * k], TASK_ELEMENTS.div_ceil(len));
+        parallel::for_each(picks.chunks_mut(lines_per_task * k).enumerate(), |(task, picks)| {
+            let mut entries = Vec::with_capacity(len);
+            for (line, picks) in (task * lines_per_task..).zip(picks.chunks_mut(k)) {
+                let ranks = values.as_slice()[line * len..][..len].iter().map(|&bits| self.short_rank(bits, wide));
+                entries.clear();
+                entries.extend(ranks.enumerate().map(|(index, rank)| u64::from(rank) << 32 | index as u64));
+                if k < len {
+                    entries.select_nth_unstable(k);
+                }
+                entries[..k].sort_unstable();
+                picks.iter_mut().zip(&entries).for_each(|(pick, &entry)| *pick = line * len + entry as u32 as usize);
+            }
+        });
+        picks
+    }
+
+    #[inline]
+    fn short_rank(&self, bits: u32, dtype: DType) -> u32 {
+        const SIGN: u32 = 1 << 31;
+        let rank = match (dtype, f32::from_bits(bits)) {
+            (DType::F32, x) if self.order != FloatOrder::Total && x.is_nan() => u32::MAX,
+            (DType::F32, 0.0) if self.order != FloatOrder::Total => SIGN,
+            (DType::F32, _) => bits ^ ((bits as i32 >> 31) as u32 | SIGN),
+            (DType::S32, _) => bits ^ SIGN,
+            _ => bits,
+        };
+        if self.descending { !rank } else { rank }
+    }
+
     /// Integers that rise in the key's order, for the elements of `view`.
     fn ranks(&self, view: &View) -> Vec<u64> {
         const SIGN: u64 = 1 << 63;
@@ -61,6 +99,7 @@ pub fn sort(operands: &[Tensor], axis: usize, order: &Order<'_>) -> Result<Vec<T
     let (lines, len) = (whole.select_axes(&axes), whole.dims[axis]);
     let rows: Vec<Tensor> = operands.iter().map(|x| x.read(&lines)).collect();
     let picks = match order {
+        Order::Keys(keys) if let [key] = &keys[..] => key.first(&lines, len, len),
         Order::Keys(keys) => first_by_rank(&keys.iter().map(|key| key.ranks(&lines)).collect::<Vec<_>>(), len, len),
         Order::Less(less) => merge_sort(&rows, len, *less)?,
     };
@@ -74,7 +113,7 @@ pub fn top_k(x: &Tensor, k: usize, largest: bool) -> [Tensor; 2] {
     let mut dims = Dims::from_slice(x.dims());
     let len = std::mem::replace(&mut dims[x.rank() - 1], k);
     let key = Key { values: x.clone(), descending: largest, order: FloatOrder::Total };
-    let picks = if dims.contains(&0) { Vec::new() } else { first_by_rank(&[key.ranks(&x.whole())], len, k) };
+    let picks = if dims.contains(&0) { Vec::new() } else { key.first(&x.whole(), len, k) };
     let indices: Vec<i64> = picks.iter().map(|&pick| (pick % len) as i64).collect();
     [take(x, &picks, &dims), Tensor::from_i64s(DType::S32, &dims, &indices)]
 }
@@ -146,7 +185,11 @@ fn merge_sort(rows: &[Tensor], len: usize, less: Mapped<'_>) -> Result<Vec<usize
 /// The elements of `x` at the row-major `places`.
 fn take(x: &Tensor, places: &[usize], dims: &[usize]) -> Tensor {
     let mut out = Tensor::blank(x.dtype(), dims);
-    let (copy, target, source) = (strided::copier(x.dtype().size()), out.bytes_mut(), x.bytes());
-    places.iter().enumerate().for_each(|(to, &from)| copy(target, source, Run { to, from, axis: Axis::SINGLE }));
+    let size = x.dtype().size();
+    let tasks = out.bytes_mut().chunks_mut(TASK_ELEMENTS * size).zip(places.chunks(TASK_ELEMENTS));
+    parallel::for_each(tasks, |(target, places)| {
+        let origins: Vec<_> = places.iter().copied().enumerate().collect();
+        strided::copier(size)(Axis::SINGLE, target, x.bytes(), &origins);
+    });
     out
 }

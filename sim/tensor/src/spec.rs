@@ -197,6 +197,19 @@ pub struct DotDims {
     pub rhs_contracting: Dims,
 }
 
+impl DotDims {
+    /// For the same operands the other way round.
+    pub fn swapped(&self) -> DotDims {
+        let DotDims { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = self.clone();
+        DotDims {
+            lhs_batch: rhs_batch,
+            rhs_batch: lhs_batch,
+            lhs_contracting: rhs_contracting,
+            rhs_contracting: lhs_contracting,
+        }
+    }
+}
+
 /// Which dimension of each array plays which part in a convolution.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ConvDims {

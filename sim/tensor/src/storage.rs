@@ -1,14 +1,14 @@
 //! Where a tensor's elements live: in place, on the heap, in a large buffer that is used again, or with the caller.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use crate::{spares, strided};
 
 const INLINE_WORDS: usize = 2;
 /// From about here on, the allocator hands memory back to the system, and using it anew costs a fault for each page.
 const LARGE_WORDS: usize = (32 << 10) / 8;
 const LEAST_BORROWED_WORDS: usize = 512;
 const CACHE_LINE_WORDS: usize = 8;
-const MAX_SPARE_WORDS: usize = (128 << 20) / 8;
-const MAX_SPARE_BUFFERS: usize = 64;
 
 /// Numbers are kept in words rather than bytes, so that every element type is aligned.
 #[derive(Clone, Debug)]
@@ -92,76 +92,28 @@ pub(crate) struct Buffer {
     words: Vec<u64>,
     /// The first word on a cache line's boundary: vector loads that straddle two lines are slower.
     start: usize,
-    len: usize,
+    pub len: usize,
 }
-
-/// Oldest first.
-static SPARES: Mutex<Vec<Vec<u64>>> = Mutex::new(Vec::new());
 
 impl Buffer {
     fn new(len: usize, zeroed: bool) -> Buffer {
-        let padded = len + CACHE_LINE_WORDS;
-        let words = match take_spare(padded) {
-            Some(mut words) => {
-                if zeroed {
-                    words[..padded].fill(0);
-                }
-                words
-            }
-            None => fresh_words(padded),
-        };
+        let words = spares::take(len + CACHE_LINE_WORDS, zeroed);
         let start = (words.as_ptr().addr() / 8).wrapping_neg() % CACHE_LINE_WORDS;
         Buffer { words, start, len }
     }
 }
 
-/// Zeros that the system has not yet backed with memory.
-fn fresh_words(len: usize) -> Vec<u64> {
-    let mut words = vec![0; len];
-    prefer_huge_pages(&mut words);
-    words
-}
-
-/// With small pages, faults take longer than reading a model's weights, and products miss the address cache.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "the standard library has no `madvise`")]
-fn prefer_huge_pages(words: &mut [u64]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = words.as_ptr().addr().wrapping_neg() % HUGE_PAGE / 8;
-    if let Some(aligned) = words.get_mut(skipped..).filter(|aligned| size_of_val(*aligned) >= HUGE_PAGE) {
-        // SAFETY: the range lies within `words`, and this advice changes no content. It may fail without harm.
-        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), size_of_val(aligned), libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages(_: &mut [u64]) {}
-
-/// The newest spare that fits without much waste: it is the likeliest to be in the cache still.
-fn take_spare(len: usize) -> Option<Vec<u64>> {
-    let mut spares = SPARES.lock().unwrap_or_else(PoisonError::into_inner);
-    let place = spares.iter().rposition(|words| (len..=len + len / 4).contains(&words.len()))?;
-    Some(spares.remove(place))
-}
-
 impl Clone for Buffer {
     fn clone(&self) -> Buffer {
         let mut copy = Buffer::new(self.len, false);
-        copy.words[copy.start..][..self.len].copy_from_slice(&self.words[self.start..][..self.len]);
+        let (target, source) = (&mut copy.words[copy.start..][..self.len], &self.words[self.start..][..self.len]);
+        strided::copy_bytes(bytemuck::cast_slice_mut(target), bytemuck::cast_slice(source));
         copy
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.words.len() > MAX_SPARE_WORDS / 2 {
-            return;
-        }
-        let mut spares = SPARES.lock().unwrap_or_else(PoisonError::into_inner);
-        spares.push(std::mem::take(&mut self.words));
-        let mut total: usize = spares.iter().map(Vec::len).sum();
-        while total > MAX_SPARE_WORDS || spares.len() > MAX_SPARE_BUFFERS {
-            total -= spares.remove(0).len();
-        }
+        spares::give_back(std::mem::take(&mut self.words));
     }
 }

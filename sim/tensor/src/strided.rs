@@ -3,19 +3,17 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use crate::stream::{Cursor, Lines};
 use crate::{Tensor, View, parallel};
 
 /// A transposition goes tile by tile, so that each cache line that it reads is used in full.
-const TILE: usize = 16;
-const TASK_BYTES: usize = 256 << 10;
+const TILE: usize = 32;
+pub(crate) const TASK_BYTES: usize = 128 << 10;
+/// Runs are handed to their loop this many at a time, since many are short.
+const RUNS_AT_ONCE: usize = 32;
 
-/// One line of elements in a target buffer, and as many in a source.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    pub to: usize,
-    pub from: usize,
-    pub axis: Axis,
-}
+/// Offsets in a target buffer and in a source.
+pub(crate) type Origin = (usize, usize);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Axis {
@@ -28,37 +26,40 @@ impl Axis {
     pub(crate) const SINGLE: Axis = Axis { len: 1, to_stride: 1, from_stride: 1 };
 
     #[inline]
-    fn advance(self, (to, from): (usize, usize), by: usize) -> (usize, usize) {
+    fn advance(self, (to, from): Origin, by: usize) -> Origin {
         (to.wrapping_add_signed(by as isize * self.to_stride), from.wrapping_add_signed(by as isize * self.from_stride))
     }
-}
 
-impl Run {
-    /// Calls `f` on each target element with its source element.
+    /// Calls `f` on each target element with its source element, along the axis from each origin in turn.
     #[inline(always)]
-    pub(crate) fn zip<T: Pod>(self, target: &mut [u8], source: &[u8], f: impl Fn(&mut T, T)) {
+    pub(crate) fn zip<T: Pod>(self, target: &mut [u8], source: &[u8], origins: &[Origin], f: impl Fn(&mut T, T)) {
         let (target, source): (&mut [T], &[T]) = (cast_slice_mut(target), cast_slice(source));
-        let len = self.axis.len;
-        match (self.axis.to_stride, self.axis.from_stride) {
-            (1, 1) => target[self.to..][..len].iter_mut().zip(&source[self.from..]).for_each(|(to, &from)| f(to, from)),
-            (1, 0) => {
-                let from = source[self.from];
-                target[self.to..][..len].iter_mut().for_each(|to| f(to, from));
+        for &(to, from) in origins {
+            match (self.len, self.to_stride, self.from_stride) {
+                (1, ..) => f(&mut target[to], source[from]),
+                (len, 1, 1) => {
+                    for (to, &from) in target[to..][..len].iter_mut().zip(&source[from..][..len]) {
+                        f(to, from);
+                    }
+                }
+                (len, ..) => {
+                    for i in 0..len {
+                        let (to, from) = self.advance((to, from), i);
+                        f(&mut target[to], source[from]);
+                    }
+                }
             }
-            _ => (0..len).for_each(|i| {
-                let (to, from) = self.axis.advance((self.to, self.from), i);
-                f(&mut target[to], source[from]);
-            }),
         }
     }
 }
 
-pub(crate) type RunLoop = fn(&mut [u8], &[u8], Run);
+/// Takes the arguments of [`Axis::zip`].
+pub(crate) type RunLoop = fn(Axis, &mut [u8], &[u8], &[Origin]);
 
-/// The loop that copies a run of elements of `size` bytes.
+/// The loop that copies runs of elements of `size` bytes.
 pub(crate) fn copier(size: usize) -> RunLoop {
-    fn copy<T: Pod>(target: &mut [u8], source: &[u8], run: Run) {
-        run.zip(target, source, |to: &mut T, from| *to = from);
+    fn copy<T: Pod>(axis: Axis, target: &mut [u8], source: &[u8], origins: &[Origin]) {
+        axis.zip(target, source, origins, |to: &mut T, from| *to = from);
     }
     match size {
         1 => copy::<u8>,
@@ -95,42 +96,83 @@ impl Walk {
             outer = SmallVec::from_slice(&[Axis { len: 0, ..Axis::SINGLE }, Axis::SINGLE]);
         }
         let inner = outer.pop().unwrap_or(Axis::SINGLE);
-        let transposes = inner.from_stride.unsigned_abs() >= TILE && inner.len > TILE;
-        let across = outer.iter().position(|axis| transposes && axis.from_stride == 1).map(|at| outer.remove(at));
-        Walk { outer, inner, across }
+        let across = outer.iter().position(|axis| axis.from_stride == 1).filter(|_| source.is_transposed());
+        Walk { across: across.map(|at| outer.remove(at)), outer, inner }
     }
 
-    /// Applies `each` to every run, with the views' first elements at `origin` in the target and the source.
-    #[inline]
-    pub(crate) fn apply(&self, each: RunLoop, target: &mut [u8], source: &[u8], origin: (usize, usize)) {
+    /// Its length, if it is one run of neighbours in the target.
+    pub(crate) fn dense_len(&self) -> Option<usize> {
+        (self.outer.is_empty() && self.across.is_none() && self.inner.to_stride == 1).then_some(self.inner.len)
+    }
+
+    /// Applies `each` to every run, with the views' first elements at each of `origins` in turn.
+    pub(crate) fn apply(&self, each: RunLoop, target: &mut [u8], source: &[u8], origins: &[Origin]) {
         if self.outer.is_empty() && self.across.is_none() {
-            return each(target, source, Run { to: origin.0, from: origin.1, axis: self.inner });
+            return each(self.inner, target, source, origins);
         }
-        self.descend(&self.outer, origin, &mut |(to, from), axis| each(target, source, Run { to, from, axis }));
+        let mut waiting: SmallVec<[Origin; RUNS_AT_ONCE]> = SmallVec::new();
+        let mut visit = |at: Origin| match self.across {
+            Some(across) => self.tiles(across, at, |part, origins| each(part, target, source, origins)),
+            None => {
+                if waiting.len() == RUNS_AT_ONCE {
+                    each(self.inner, target, source, &waiting);
+                    waiting.clear();
+                }
+                waiting.push(at);
+            }
+        };
+        origins.iter().for_each(|&origin| descend(&self.outer, origin, &mut visit));
+        each(self.inner, target, source, &waiting);
     }
 
-    /// Every axis here has at least two elements, so the depth is below the bits of a tensor's size.
-    fn descend(&self, axes: &[Axis], at: (usize, usize), visit: &mut impl FnMut((usize, usize), Axis)) {
-        match (axes, self.across) {
-            ([axis], None) => (0..axis.len).for_each(|i| visit(axis.advance(at, i), self.inner)),
-            ([axis, rest @ ..], _) => (0..axis.len).for_each(|i| self.descend(rest, axis.advance(at, i), visit)),
-            ([], None) => visit(at, self.inner),
-            ([], Some(across)) => {
-                for top in (0..across.len).step_by(TILE) {
-                    for left in (0..self.inner.len).step_by(4 * TILE) {
-                        let part = Axis { len: (self.inner.len - left).min(4 * TILE), ..self.inner };
-                        for row in top..across.len.min(top + TILE) {
-                            visit(across.advance(self.inner.advance(at, left), row), part);
-                        }
-                    }
-                }
+    fn tiles(&self, across: Axis, at: Origin, mut visit: impl FnMut(Axis, &[Origin])) {
+        for top in (0..across.len).step_by(TILE) {
+            for left in (0..self.inner.len).step_by(TILE) {
+                let (corner, rows) = (self.inner.advance(at, left), top..across.len.min(top + TILE));
+                let origins: SmallVec<[Origin; TILE]> = rows.map(|row| across.advance(corner, row)).collect();
+                visit(Axis { len: (self.inner.len - left).min(TILE), ..self.inner }, &origins);
             }
         }
     }
+
+    fn copy(&self, size: usize, target: &mut [u8], source: &[u8], origin: Origin) {
+        let is_plain = |across: &Axis| size == 4 && self.inner.to_stride == 1 && across.to_stride > 0;
+        let Some(across) = self.across.filter(|across| is_plain(across) && self.inner.from_stride > 0) else {
+            return self.apply(copier(size), target, source, &[origin]);
+        };
+        let (target, source): (&mut [f32], &[f32]) = (cast_slice_mut(target), cast_slice(source));
+        descend(&self.outer, origin, &mut |(to, from)| {
+            let (rows, columns, row_stride) = (self.inner.len, across.len, self.inner.from_stride as usize);
+            let matrix = tpusim_matmul::Matrix { values: &source[from..], rows, columns, row_stride, column_stride: 1 };
+            tpusim_matmul::transpose(matrix, &mut target[to..], across.to_stride as usize);
+        });
+    }
 }
 
-pub(crate) fn copy(size: usize, target: &mut [u8], to: &View, source: &[u8], from: &View) {
-    Walk::new(to, from).apply(copier(size), target, source, (to.offset, from.offset));
+/// Every axis here has at least two elements, so the depth is below the bits of a tensor's size.
+fn descend(axes: &[Axis], at: Origin, visit: &mut impl FnMut(Origin)) {
+    match axes {
+        [] => visit(at),
+        [axis] => (0..axis.len).for_each(|i| visit(axis.advance(at, i))),
+        [axis, rest @ ..] => (0..axis.len).for_each(|i| descend(rest, axis.advance(at, i), visit)),
+    }
+}
+
+/// Copies what is, or is soon wanted, in the cache. Beyond this length `memcpy` turns to `rep movsb`, which some CPUs
+/// take many times as long over where the two sides are aligned differently.
+#[inline(always)]
+pub(crate) fn copy_near<T: Pod>(target: &mut [T], source: &[T]) {
+    let piece = 2048 / size_of::<T>();
+    if target.len() <= piece {
+        return target.copy_from_slice(source);
+    }
+    target.chunks_mut(piece).zip(source.chunks(piece)).for_each(|(target, source)| target.copy_from_slice(source));
+}
+
+/// Copies between buffers of one length, on all threads if they are long.
+pub(crate) fn copy_bytes(target: &mut [u8], source: &[u8]) {
+    let pieces = target.chunks_mut(2 * TASK_BYTES).zip(source.chunks(2 * TASK_BYTES));
+    parallel::for_each(pieces, |(target, source)| copy_near(target, source));
 }
 
 impl Tensor {
@@ -144,24 +186,32 @@ impl Tensor {
         let target = out.bytes_mut();
         match view.dims.iter().position(|&len| len > 1) {
             _ if target.is_empty() => {}
-            _ if view.is_contiguous() => target.copy_from_slice(&source[view.offset * size..][..target.len()]),
-            Some(axis) if target.len() > 2 * TASK_BYTES => {
+            _ if view.is_contiguous() => copy_bytes(target, &source[view.offset * size..][..target.len()]),
+            Some(axis) if view.is_transposed() => {
                 let row_bytes = target.len() / view.dims[axis];
-                let rows = TASK_BYTES.div_ceil(row_bytes).max(if view.strides[axis] == 1 { TILE } else { 1 });
+                let least = if view.strides[axis] == 1 { TILE } else { 1 };
+                let rows = TASK_BYTES.div_ceil(row_bytes).next_multiple_of(least);
                 parallel::for_each(target.chunks_mut(rows * row_bytes).enumerate(), |(task, chunk)| {
                     let mut part = view.clone();
                     part.restrict(axis, task * rows, 1, chunk.len() / row_bytes);
-                    copy(size, chunk, &View::dense(part.dims()), source, &part);
+                    Walk::new(&View::dense(part.dims()), &part).copy(size, chunk, source, (0, part.offset));
                 });
             }
-            _ => copy(size, target, &View::dense(view.dims()), source, view),
+            _ => parallel::for_each(target.chunks_mut(TASK_BYTES).enumerate(), |(task, chunk)| {
+                Cursor::Viewed(Lines::new(source, view, task * TASK_BYTES / size)).read(chunk, size);
+            }),
         }
         out
     }
 
     /// Overwrites the elements that `to` names with those of `source` that `from` names.
     pub fn write(&mut self, to: &View, source: &Tensor, from: &View) {
-        copy(self.dtype().size(), self.bytes_mut(), to, source.bytes(), from);
+        let (size, target, source) = (self.dtype().size(), self.bytes_mut(), source.bytes());
+        if to.is_contiguous() && from.is_contiguous() && !to.is_empty() {
+            let len = to.len() * size;
+            return copy_bytes(&mut target[to.offset * size..][..len], &source[from.offset * size..][..len]);
+        }
+        Walk::new(to, from).copy(size, target, source, (to.offset, from.offset));
     }
 
     /// The view of the whole tensor.

@@ -1,10 +1,11 @@
 //! The one tensor type: row-major, typed at run time, shared by reference count.
 
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use crate::storage::Storage;
+use crate::storage::{Buffer, Storage};
 use crate::{DType, Element, Error, Result, limit};
 
 pub type Dims = SmallVec<[usize; 4]>;
@@ -193,12 +194,29 @@ impl Tensor {
     }
 }
 
+/// The large tensor that was seen last, for as long as something else holds it.
+#[derive(Default)]
+pub struct LastSeen(Weak<Buffer>);
+
+impl LastSeen {
+    /// Lets `tensor` share that one's memory if their bytes are equal. Otherwise it is now the last.
+    pub fn share(&mut self, tensor: &mut Tensor) {
+        let Storage::Large(own) = &tensor.storage else { return };
+        let (own, bytes) = (Arc::downgrade(own), tensor.bytes());
+        let is_equal = |last: &Storage| bytemuck::cast_slice(last.words()).get(..bytes.len()) == Some(bytes);
+        match self.0.upgrade().filter(|last| last.len == bytes.len().div_ceil(8)).map(Storage::Large).filter(is_equal) {
+            Some(last) => tensor.storage = last,
+            None => self.0 = own,
+        }
+    }
+}
+
 /// Equality of type, dimensions and bits: a NaN equals itself, and 0 differs from -0.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
         self.dtype == other.dtype
             && self.dims() == other.dims()
-            && self.bytes() == other.bytes()
+            && (std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes())
             && self.strings() == other.strings()
     }
 }

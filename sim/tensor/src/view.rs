@@ -50,6 +50,19 @@ impl View {
         true
     }
 
+    /// Whether neighbours in the buffer lie far apart in the view, so that it is best read tile by tile.
+    pub fn is_transposed(&self) -> bool {
+        const FEW: usize = 8;
+        let runs = self.merged();
+        let Some((&(len, stride), outer)) = runs.split_last() else { return false };
+        len >= FEW && stride.unsigned_abs() >= FEW && outer.iter().any(|&(len, stride)| len >= FEW && stride == 1)
+    }
+
+    /// Whether it repeats its elements along `axis`.
+    pub fn repeats_along(&self, axis: usize) -> bool {
+        self.strides[axis] == 0 || self.dims[axis] == 1
+    }
+
     /// Whether this is all of a buffer of `len` elements, in order: at most a reshape.
     pub fn is_whole(&self, len: usize) -> bool {
         self.len() == len && self.offset == 0 && self.is_contiguous()
@@ -139,8 +152,19 @@ impl View {
     }
 
     /// Each element's place in the buffer, in row-major order.
-    pub(crate) fn offsets(&self) -> Offsets {
+    pub fn offsets(&self) -> Offsets {
         self.offsets_from(0)
+    }
+
+    /// Calls `visit` with each element's number and place. It is faster than [`View::offsets`] where lines are long.
+    #[inline]
+    pub(crate) fn for_each_offset(&self, mut visit: impl FnMut(usize, usize)) {
+        let mut runs = self.merged();
+        let (len, stride) = runs.pop().unwrap_or((1, 0));
+        let (dims, strides) = runs.into_iter().unzip();
+        for (line, first) in (View { offset: self.offset, dims, strides }).offsets().enumerate() {
+            (0..len).for_each(|i| visit(line * len + i, first.wrapping_add_signed(i as isize * stride)));
+        }
     }
 
     /// As [`View::offsets`], without the first `skipped`.
@@ -162,7 +186,7 @@ struct Counter {
     stride: isize,
 }
 
-pub(crate) struct Offsets {
+pub struct Offsets {
     /// Innermost first.
     axes: SmallVec<[Counter; 4]>,
     next: usize,

@@ -2,13 +2,14 @@
 //! a time, for all outputs at once. Padding and the holes of a dilated input take no part.
 
 use std::slice::from_ref;
+use std::sync::OnceLock;
 
 use crate::combine::{Combiner, Loops, Mapped, read_all};
 use crate::elementwise::{self, Op};
-use crate::movement::{fill, iota, reverse};
-use crate::parallel::heed_stop;
+use crate::movement::{fill, iota, reverse, slice_axis};
+use crate::parallel::{self, heed_stop};
 use crate::spec::{BinaryOp, Comparison, FloatOrder, WindowDim};
-use crate::{DType, Dims, Result, Tensor, View};
+use crate::{DType, Dims, Result, Tensor, View, strided};
 
 /// Evenly spaced indices.
 #[derive(Clone, Copy, Debug)]
@@ -125,11 +126,41 @@ pub fn reduce_window(
     }
     let dims: Dims = window.iter().zip(x.dims()).map(|(dim, &len)| dim.outputs(len)).collect();
     Tensor::checked_bytes(dtype, &dims)?;
+    if let ([x], Some(rows)) = (inputs, rows_at_once(x, window)) {
+        let reduce = |start, count| reduce_window(&[slice_axis(x, 0, start, count)], inits, window, combiner);
+        return Ok(vec![by_rows(dtype, &dims, rows, &|start, count| Ok(reduce(start, count)?.remove(0)))?]);
+    }
     let mut totals: Vec<Tensor> = inits.iter().map(|init| fill(init, &dims)).collect();
     for_each_tap(x.dims(), &dims, window, |to, from| {
         combiner.merge((&mut totals, to), (inputs, from), &[(to.offset, from.offset)])
     })?;
     Ok(totals)
+}
+
+/// If no window reaches along the first axis and `x` is large, how much of that axis fits the cache.
+fn rows_at_once(x: &Tensor, window: &[WindowDim]) -> Option<usize> {
+    const TASK_ELEMENTS: usize = 32 << 10;
+    (x.len() > TASK_ELEMENTS && window[0] == WindowDim::default())
+        .then(|| TASK_ELEMENTS.div_ceil(x.len() / x.dims()[0]))
+        .filter(|&rows| rows < x.dims()[0])
+}
+
+/// An array of `dims`, of which `part` computes a number of rows from a start.
+fn by_rows(
+    dtype: DType,
+    dims: &[usize],
+    rows: usize,
+    part: &(dyn Fn(usize, usize) -> Result<Tensor> + Sync),
+) -> Result<Tensor> {
+    let (mut out, failure) = (Tensor::blank(dtype, dims), OnceLock::new());
+    let row_bytes = (out.bytes().len() / dims[0]).max(1);
+    parallel::for_each(out.bytes_mut().chunks_mut(rows * row_bytes).enumerate(), |(task, target)| {
+        match part(task * rows, target.len() / row_bytes) {
+            Ok(part) => target.copy_from_slice(part.bytes()),
+            Err(error) => _ = failure.set(error),
+        }
+    });
+    failure.into_inner().map_or(Ok(out), Err)
 }
 
 /// A cumulative sum is written as a window as long as its axis, which would cost the square of that length.
@@ -147,7 +178,10 @@ fn running_total(x: &Tensor, axis: usize, backward: bool, op: BinaryOp) -> Resul
     let flipped: &[usize] = if backward { &[axis] } else { &[] };
     let (scan, inner) = (Loops::of(op, x.dtype())?.scan, x.dims()[axis + 1..].iter().product::<usize>());
     let mut out = reverse(x, flipped);
-    out.bytes_mut().chunks_mut(x.dims()[axis] * inner * x.dtype().size()).for_each(|rows| scan(rows, inner));
+    let matrix_bytes = x.dims()[axis] * inner * x.dtype().size();
+    parallel::for_each(out.bytes_mut().chunks_mut(strided::TASK_BYTES.next_multiple_of(matrix_bytes)), |matrices| {
+        matrices.chunks_mut(matrix_bytes).for_each(|rows| scan(rows, inner));
+    });
     Ok(reverse(&out, flipped))
 }
 
@@ -159,8 +193,15 @@ pub fn select_and_scatter(
     keeps: Mapped<'_>,
     scatter: Combiner<'_>,
 ) -> Result<Tensor> {
-    let none = Tensor::scalar(-1i64);
-    let candidates = [operand.clone(), iota(DType::S64, &[operand.len()], 0)];
+    if let Some(rows) = rows_at_once(operand, window) {
+        return by_rows(init.dtype(), operand.dims(), rows, &|start, count| {
+            let [operand, source] = [operand, source].map(|x| slice_axis(x, 0, start, count));
+            select_and_scatter([&operand, &source, init], window, keeps, scatter)
+        });
+    }
+    let index_type = if i32::try_from(operand.len()).is_ok() { DType::S32 } else { DType::S64 };
+    let none = Tensor::scalar(-1i64).convert(index_type);
+    let candidates = [operand.clone(), iota(index_type, &[operand.len()], 0)];
     let mut selected = [Tensor::zeros(operand.dtype(), source.dims()), fill(&none, source.dims())];
     for_each_tap(operand.dims(), source.dims(), window, |to, from| {
         let (old, new) = (read_all(&selected, to), read_all(&candidates, from));
@@ -173,8 +214,8 @@ pub fn select_and_scatter(
         }
         Ok(())
     })?;
-    let places = selected[1].as_slice::<i64>().iter().enumerate();
-    let origins: Vec<_> = places.filter_map(|(from, &to)| Some((usize::try_from(to).ok()?, from))).collect();
+    let places = selected[1].to_i64_vec().into_iter().enumerate();
+    let origins: Vec<_> = places.filter_map(|(from, to)| Some((usize::try_from(to).ok()?, from))).collect();
     let (mut out, element) = ([fill(init, operand.dims())], View::dense(&[]));
     scatter.merge((&mut out, &element), (from_ref(source), &element), &origins)?;
     let [out] = out;

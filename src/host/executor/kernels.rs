@@ -125,8 +125,11 @@ impl Executor<'_, '_> {
             Some(Surroundings { library: &self.around.plans.library, limits: &self.session.setup.options.limits });
         let request = Request { numerics, wants_values: self.is_computed(ticket), wants_output, surroundings };
         let inputs = &mut self.frames[ticket.0 as usize].slots[task.inputs.clone()];
+        let has_resource = || inputs.iter().any(|input| !matches!(input, Value::Tensor(_) | Value::Shape(_)));
+        self.side_effects += usize::from(kernel.is_stateful() && request.wants_values || has_resource());
         let outputs = kernel.run_with(request, plan.node(task), inputs, Some(self.state));
         inputs.fill(Value::Nothing);
+        self.side_effects += self.state.effects.len();
         self.state.effects.drain(..).for_each(|effect| self.watch.effect(effect));
         outputs
     }

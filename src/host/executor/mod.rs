@@ -9,6 +9,7 @@ mod kernels;
 mod launch;
 mod prepared;
 mod stuck;
+mod survey;
 mod transfer;
 
 use std::collections::VecDeque;
@@ -17,7 +18,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tpusim_hlo::ArrayShape;
-use tpusim_machine::{ChannelId, Machine, Scope, Ticket, Wake};
+use tpusim_machine::{ChannelId, Machine, Scope, Survey, Ticket, Wake};
 
 use super::plan::{Action, Plan, Task};
 use super::{Compiler, Enclosing, ForeignCall, ForeignRun, Needs, PlanId, Plans};
@@ -62,6 +63,8 @@ pub(crate) struct Executor<'a, 'o> {
     foreign: Option<Box<dyn ForeignRun>>,
     /// The listener wants to hear of each task.
     is_followed: bool,
+    /// How often it has touched what lies outside its frames.
+    side_effects: usize,
 }
 
 struct Frame<'a> {
@@ -130,6 +133,7 @@ impl<'a, 'o> Executor<'a, 'o> {
             ready: VecDeque::new(),
             launches: Vec::new(),
             is_step: false,
+            side_effects: 0,
             infeeds: FxHashMap::default(),
             foreign: around.plans.foreign.as_ref().map(|ops| ops.begin_run()),
         }
@@ -380,12 +384,16 @@ impl<'o> Host<'o> for Executor<'_, 'o> {
             Wake::Received { ticket, channel, payload } => self.received(ticket, channel, payload),
             Wake::Finished { ticket, outcomes } => self.finish_launch(ticket, outcomes),
             Wake::Requested { channel, .. } => self.fetch_infeed(channel),
-            Wake::Pause => Ok(()),
+            Wake::Pause | Wake::Lap { .. } => Ok(()),
         }
     }
 
     fn is_done(&self) -> bool {
         self.frames[self.root as usize].unfinished == 0
+    }
+
+    fn survey(&mut self, survey: &mut Survey) -> Option<()> {
+        self.survey_frames(survey)
     }
 }
 

@@ -132,7 +132,7 @@ fn edit_distance(call: &mut HostCall) -> Result<Values> {
     let dims: Vec<usize> = guesses.dims.iter().zip(&truths.dims).map(|(&a, &b)| a.max(b)).collect();
     for_each_row(DType::F32, &dims, |point| {
         let (guess, truth) = (guesses.row(point).to_vec(), truths.row(point).to_vec());
-        let distance = strsim::generic_levenshtein(&guess, &truth) as f64;
+        let distance = strsim::generic_levenshtein::<Vec<_>, Vec<_>, _, _>(&guess, &truth) as f64;
         if normalizes && distance > 0.0 { distance / truth.len() as f64 } else { distance }
     })
 }

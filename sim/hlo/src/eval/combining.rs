@@ -77,7 +77,7 @@ impl Evaluator<'_> {
     }
 
     /// The scalar computation as a function of whole tensors: one fused loop if it can be, else a call per element.
-    fn mapped(&self, id: ComputationId) -> impl Fn(&[Tensor]) -> Tensors {
+    fn mapped(&self, id: ComputationId) -> impl Fn(&[Tensor]) -> Tensors + Sync {
         let program = Expression::of(self.computations, id).and_then(|expression| expression.compile());
         move |arguments| {
             let types = self.computations[id].parameter_shapes().filter_map(Shape::as_array);

@@ -1,6 +1,6 @@
 //! What an instruction can learn of the core that runs it: its numbers, and its random streams.
 
-use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 
 use tpusim_tensor::random::philox4x32;
 
@@ -20,18 +20,18 @@ pub struct CoreState {
     pub(super) partition: u32,
     seed: Seed,
     /// By stream. Each counts for itself, so the order of independent instructions changes no value.
-    draws: RefCell<Vec<u64>>,
+    draws: Mutex<Vec<u64>>,
 }
 
 impl CoreState {
     pub fn new(module: &Module, core: usize, seed: Seed) -> CoreState {
         let (replica, partition) = ((core / module.num_partitions) as u32, (core % module.num_partitions) as u32);
-        CoreState { replica, partition, seed, draws: RefCell::default() }
+        CoreState { replica, partition, seed, draws: Mutex::default() }
     }
 
     /// A state of Philox that no other draw, core, step or seed has.
     pub(super) fn draw(&self, stream: u32) -> [u64; 3] {
-        let (mut draws, index) = (self.draws.borrow_mut(), stream as usize);
+        let (mut draws, index) = (self.draws.lock().unwrap_or_else(PoisonError::into_inner), stream as usize);
         if draws.len() <= index {
             draws.resize(index + 1, 0);
         }

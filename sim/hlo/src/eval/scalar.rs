@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use tpusim_native::{Array, Emitter};
 use tpusim_tensor::combine::Combiner;
 use tpusim_tensor::elementwise::{self, Builder, Program, Term};
 use tpusim_tensor::sort::Key;
@@ -107,6 +108,49 @@ impl Expression {
             });
         }
         Some(builder.finish(&results.iter().map(|&node| terms[node]).collect::<Vec<_>>()))
+    }
+
+    /// The results as machine code, for arguments of one length.
+    pub(super) fn emit(&self, emitter: &mut Emitter<'_>, arguments: &[Array]) -> Option<Vec<Array>> {
+        let mut arrays: Vec<Array> = Vec::new();
+        for (node, dtype) in &self.nodes {
+            let array = match node {
+                Node::Parameter(number) => arguments.get(*number).filter(|it| it.dtype() == *dtype)?.clone(),
+                Node::Constant(element) => Array::constant(element)?.pick(std::iter::repeat_n(0, arguments[0].count())),
+                Node::Apply(op, operands) => {
+                    emitter.apply(*op, &Vec::from_iter(operands.iter().map(|&node| &arrays[node])), *dtype)?
+                }
+            };
+            arrays.push(array);
+        }
+        Some(self.results.iter().map(|&node| arrays[node].clone()).collect())
+    }
+
+    /// If this is the reducer of JAX's `argmax` or `argmin` on `f32`, whether it is the former.
+    pub(super) fn picks_largest(&self) -> Option<bool> {
+        let [value, index] = self.results[..] else { return None };
+        let spelled = [value, index].map(|node| self.spell(node, 6));
+        let is_plain = self.nodes.iter().take(4).map(|node| node.1).eq([DType::F32, DType::S32].repeat(2));
+        [("GT", true), ("LT", false)].into_iter().find_map(|(beats, largest)| {
+            let wins = format!("or({beats}(0,2),NE(0,0))");
+            let expected = [format!("select({wins},0,2)"), format!("select(or({wins},and(EQ(0,2),LT(1,3))),1,3)")];
+            (is_plain && spelled == expected).then_some(largest)
+        })
+    }
+
+    /// A node as text, to a limited depth. Parameters are their numbers.
+    fn spell(&self, node: usize, depth: usize) -> String {
+        let (name, operands) = match &self.nodes[node].0 {
+            Node::Parameter(number) => return number.to_string(),
+            _ if depth == 0 => return "?".into(),
+            Node::Apply(elementwise::Op::Select, operands) => ("select", operands),
+            Node::Apply(elementwise::Op::Binary(op), operands) => (op.name(), operands),
+            Node::Apply(elementwise::Op::Compare { direction, order: FloatOrder::Partial }, operands) => {
+                (direction.name(), operands)
+            }
+            _ => return "?".into(),
+        };
+        format!("{name}({})", Vec::from_iter(operands.iter().map(|&it| self.spell(it, depth - 1))).join(","))
     }
 
     /// What a comparator sorts `operands` by, if it compares keys that it computes from each side alike, one after

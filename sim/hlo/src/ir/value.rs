@@ -57,6 +57,17 @@ impl Value {
         if let Value::Tuple(parts) = self { parts.iter().flat_map(Value::leaves).collect() } else { vec![self.clone()] }
     }
 
+    /// Lets each array that equals the one in the same place of `other` share its memory.
+    pub fn share_with(&mut self, other: &Value) {
+        match (self, other) {
+            (Value::Array(ours), Value::Array(theirs)) if ours == theirs => *ours = theirs.clone(),
+            (Value::Tuple(ours), Value::Tuple(theirs)) => {
+                Arc::make_mut(ours).iter_mut().zip(theirs.iter()).for_each(|(ours, theirs)| ours.share_with(theirs));
+            }
+            _ => {}
+        }
+    }
+
     pub fn as_tensor(&self) -> Option<&Tensor> {
         match self {
             Value::Array(tensor) => Some(tensor),

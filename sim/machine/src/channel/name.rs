@@ -45,7 +45,7 @@ impl fmt::Display for ChannelName {
 }
 
 /// A typed array. A run that computes only times sends shapes without data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Payload {
     Data(Tensor),
     Shape(ArrayShape),

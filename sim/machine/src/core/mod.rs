@@ -2,6 +2,8 @@
 
 mod collectives;
 mod host_copies;
+mod hurry;
+mod laps;
 mod shifts;
 
 use std::collections::VecDeque;
@@ -13,6 +15,7 @@ use tpusim_hlo::{ArrayShape, Error, Value};
 use tpusim_tensor::DType;
 
 use self::host_copies::CopyQueues;
+use self::laps::Laps;
 use self::shifts::LastTrip;
 use crate::choices::Follower;
 use crate::collective::Meetings;
@@ -39,6 +42,7 @@ pub(crate) struct Core {
     state: CoreState,
     /// By block.
     loop_trips: Vec<u64>,
+    laps: Laps,
     /// By trip: when each round trip under way began.
     departures: Vec<VecDeque<Time>>,
     /// By host copy.
@@ -81,6 +85,10 @@ pub(crate) enum Stop {
     Waiting,
     /// It has used up the effort, and could go on at once.
     Paused,
+    /// As [`Wake::Lap`](crate::Wake::Lap). It could go on at once.
+    Lap {
+        is_second: bool,
+    },
     Finished,
 }
 
@@ -126,6 +134,7 @@ impl Core {
             slots,
             state,
             loop_trips,
+            laps: Laps::default(),
             departures,
             choices: Choices::default(),
             follower,
@@ -172,7 +181,9 @@ impl Core {
             Step::Clear(slot) => self.slots[*slot] = Value::Absent,
             Step::Jump(target) => return Ok(Flow::Goto(*target)),
             Step::Branch { site, number, selector, targets } => return self.branch(*site, *number, *selector, targets),
-            Step::EnterLoop { block } => self.loop_trips[*block] = 0,
+            Step::EnterLoop { block } => (self.loop_trips[*block], self.laps) = (0, Laps::default()),
+            Step::Lap(plain) => return Ok(self.lap(plain, around)),
+            Step::Hurry(plain) => self.hurry(plain, around),
             Step::LeaveAfter { block, trips, end } if self.loop_trips[*block] == *trips => return Ok(Flow::Goto(*end)),
             Step::LeaveAfter { .. } => {}
             Step::Repeat { .. } if *around.effort < 0 => return Ok(Flow::Stop(Stop::Paused)),
@@ -248,7 +259,7 @@ impl Core {
             _ => usize::try_from(selector.as_slice::<i32>()[0]).unwrap_or(usize::MAX),
         };
         let way = index.min(targets.len() - 1);
-        self.choices.note(number, way);
+        self.choices.note(number, way, 1);
         Ok(Flow::Goto(targets[way]))
     }
 

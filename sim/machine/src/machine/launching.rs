@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
-use super::{Machine, Ticket};
+use super::{Machine, Ticket, Wake};
 use crate::core::{Core, Stop, Surroundings};
 use crate::fabric::{Event, Fabric, grown};
 use crate::launch::Underway;
@@ -218,6 +218,10 @@ impl Machine {
             Stop::Finished => self.end_member(ordinal),
             Stop::Waiting => {}
             Stop::Paused => self.runnable.push_front(ordinal),
+            Stop::Lap { is_second } => {
+                self.runnable.push_front(ordinal);
+                self.lap = Some(Wake::Lap { is_second });
+            }
         }
         Ok(())
     }
@@ -230,7 +234,7 @@ impl Machine {
         }
         let launch = self.launches.get_mut(&core.launch).expect("a running core's launch is under way");
         launch.latest = launch.latest.or_later(core.clock);
-        launch.outcomes[core.member] = core.take_outcome();
+        launch.set_outcome(core.member, core.take_outcome());
         let ended = if launch.meetings.is_folded() { 0..launch.running } else { core.member..core.member + 1 };
         launch.running -= ended.len();
         for (index, member) in ended.clone().zip(&launch.request.members[ended]) {

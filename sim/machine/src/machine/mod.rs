@@ -2,6 +2,7 @@
 //! which of them happens next. No event left while something waits is a deadlock.
 
 mod caller;
+mod laps;
 mod launching;
 mod steps;
 #[cfg(test)]
@@ -49,6 +50,10 @@ pub enum Wake {
     },
     /// Nothing for the host, but a chance to show progress or to stop.
     Pause,
+    /// A core is about to begin a trip of a long loop, which may be one of many alike. Laps come in pairs, a trip apart.
+    Lap {
+        is_second: bool,
+    },
 }
 
 pub struct Machine {
@@ -74,6 +79,8 @@ pub struct Machine {
     step_start: Time,
     is_in_step: bool,
     effort: i64,
+    /// A core has stopped at a lap, of which the host is to hear.
+    lap: Option<Wake>,
 }
 
 /// What a [`Tally`](crate::Tally) shows, apart from the channels.
@@ -107,6 +114,7 @@ impl Machine {
             step_start: Time::ZERO,
             is_in_step: false,
             effort: EFFORT_BETWEEN_PAUSES,
+            lap: None,
         }
     }
 
@@ -178,6 +186,9 @@ impl Machine {
     /// Runs until something concerns the host, or nothing is left to happen.
     pub fn advance(&mut self) -> Result<Option<Wake>, Box<Fault>> {
         loop {
+            if self.lap.is_some() {
+                return Ok(self.lap.take());
+            }
             if self.effort < 0 {
                 self.effort = EFFORT_BETWEEN_PAUSES;
                 self.relieve_observers();

@@ -2,7 +2,7 @@
 
 use hdrhistogram::Histogram;
 
-use crate::Time;
+use crate::{Survey, Time};
 
 /// A histogram takes tens of kilobytes, too much for each channel of each core of a pod. So this many runs of equal
 /// samples, which take less, are kept as they are first. That is enough for a benchmark with one transfer a step.
@@ -40,6 +40,15 @@ impl Latencies {
                 self.recent.push((latency, count));
             }
         }
+    }
+
+    pub(crate) fn survey(&mut self, survey: &mut Survey) {
+        // All samples of a trip must lengthen the last run.
+        let (latest, repeats) = self.recent.last().copied().unwrap_or_default();
+        [latest.ps(), self.count - repeats].into_iter().for_each(|fact| survey.fact(fact as usize));
+        self.recent.last_mut().into_iter().for_each(|(_, repeats)| survey.count(repeats));
+        survey.count(&mut self.count);
+        survey.total(&mut self.total);
     }
 
     pub fn merge(&mut self, other: &Latencies) {

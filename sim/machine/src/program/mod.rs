@@ -8,7 +8,7 @@ mod trip;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
-pub(crate) use step::{Block, CollectiveSite, Read, Site, Slot, Step};
+pub(crate) use step::{Block, CollectiveSite, PlainLoop, Read, Site, Slot, Step};
 use tpusim_hlo::eval::Numerics;
 use tpusim_hlo::{ComputationId, InstrId, Instruction, Module, Result};
 use tpusim_tensor::Limit;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use tpusim_hlo::eval::Plan;
+use tpusim_hlo::eval::{HotLoop, Plan};
 use tpusim_hlo::{ComputationId, InstrId};
 
 use crate::{Cost, Time};
@@ -61,6 +61,10 @@ pub(crate) enum Step {
     EnterLoop {
         block: usize,
     },
+    /// Comes before the test of a loop whose trips only compute, and takes many of them at once where it can.
+    Hurry(Box<PlainLoop>),
+    /// Likewise where the trips also talk to the host, but tell it only that there is another, and use none of its values.
+    Lap(Box<PlainLoop>),
     /// Takes the place of a loop's [`Step::Branch`], where its trips are given.
     LeaveAfter {
         block: usize,
@@ -103,6 +107,19 @@ pub(crate) enum Step {
         collectives: Vec<usize>,
         copies: Vec<usize>,
     },
+}
+
+/// A loop without inner branches, copies or collectives, so that all its trips take the same steps.
+pub(crate) struct PlainLoop {
+    pub block: usize,
+    /// The steps of a trip, after the one that holds this.
+    pub trip: Range<usize>,
+    /// The step that decides whether there is another.
+    pub decision: usize,
+    /// Where the state lies: one slot, or one for each element if it `is_apart`.
+    pub state: Range<Slot>,
+    pub is_apart: bool,
+    pub values: Option<HotLoop>,
 }
 
 /// The steps that lie within a `while`, or within one branch of a `conditional`.

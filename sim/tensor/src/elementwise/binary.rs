@@ -3,22 +3,37 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_complex::{Complex, Complex32, Complex64};
 
-use super::kernel::{Inputs, Kernel, Loop, each, vectorized};
+use super::kernel::{Inputs, Kernel, Loop, each, redo_nans, vectorized, zip2};
 use super::unary::in_c128;
 use super::{complex, math};
 use crate::DType;
 use crate::spec::BinaryOp::{self, *};
 use crate::spec::{Comparison, FloatOrder};
+use crate::strided::copy_near;
 
 /// The loop of `op` on the wide form of `dtype`, if it is defined there.
 #[inline]
 pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
-    let run = match (dtype.wide(), op) {
+    let run: Loop = match (dtype.wide(), op) {
+        (DType::F32, Power) => |out: &mut [u8], inputs: &Inputs<'_>, _| {
+            vectorized!({
+                zip2(
+                    out,
+                    inputs,
+                    #[inline(always)]
+                    |x, y| math::ordinary_power(x, y),
+                );
+                redo_nans(out, [inputs[0], inputs[1]], f32::powf);
+            })
+        },
         (DType::F32, _) => float32(op)?,
         (DType::F64, _) => float64(op)?,
-        (DType::Pred, And | Minimum | Multiply) => each!(|a, b: u8| a & b),
-        (DType::Pred, Or | Maximum | Add) => each!(|a, b: u8| a | b),
-        (DType::Pred, Xor) => each!(|a, b: u8| a ^ b),
+        (DType::Pred, And | Minimum | Multiply) => each!(wide |a, b: u8| a & b),
+        (DType::Pred, Or | Maximum | Add) => each!(wide |a, b: u8| a | b),
+        (DType::Pred, Xor) => each!(wide |a, b: u8| a ^ b),
+        (DType::S32 | DType::U32, ShiftRightLogical) if dtype.bits() == 32 => {
+            each!(wide |a, b: u32| if b > 31 { 0 } else { a >> b })
+        }
         (DType::S32, _) => bits32(op).or_else(|| signed32(op))?,
         (DType::U32, _) => bits32(op).or_else(|| unsigned32(op))?,
         (DType::S64, _) => bits64(op).or_else(|| signed64(op))?,
@@ -31,15 +46,15 @@ pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
 }
 
 macro_rules! float_loops {
-    ($name:ident, $F:ty $(, $wide:ident)?) => {
+    ($name:ident, $F:ty) => {
         fn $name(op: BinaryOp) -> Option<Loop> {
             Some(match op {
-                Add => each!($($wide)? |a, b: $F| a + b),
-                Subtract => each!($($wide)? |a, b: $F| a - b),
-                Multiply => each!($($wide)? |a, b: $F| a * b),
-                Divide => each!($($wide)? |a, b: $F| a / b),
-                Maximum => each!($($wide)? |a, b: $F| math::maximum(a, b)),
-                Minimum => each!($($wide)? |a, b: $F| math::minimum(a, b)),
+                Add => each!(wide |a, b: $F| a + b),
+                Subtract => each!(wide |a, b: $F| a - b),
+                Multiply => each!(wide |a, b: $F| a * b),
+                Divide => each!(wide |a, b: $F| a / b),
+                Maximum => each!(wide |a, b: $F| math::maximum(a, b)),
+                Minimum => each!(wide |a, b: $F| math::minimum(a, b)),
                 Remainder => each!(|a, b: $F| a % b),
                 Power => each!(|a, b: $F| a.powf(b)),
                 Atan2 => each!(|a, b: $F| a.atan2(b)),
@@ -49,24 +64,24 @@ macro_rules! float_loops {
         }
     };
 }
-float_loops!(float32, f32, wide);
+float_loops!(float32, f32);
 float_loops!(float64, f64);
 
 /// What is the same with and without a sign. A shift by the width or more, or by a negative amount, shifts all out.
 macro_rules! bit_loops {
-    ($name:ident, $U:ty, $S:ty $(, $wide:ident)?) => {
+    ($name:ident, $U:ty, $S:ty) => {
         fn $name(op: BinaryOp) -> Option<Loop> {
             const TOP: $U = <$U>::BITS as $U - 1;
             Some(match op {
-                Add => each!($($wide)? |a, b: $U| a.wrapping_add(b)),
-                Subtract => each!(|a, b: $U| a.wrapping_sub(b)),
-                Multiply => each!($($wide)? |a, b: $U| a.wrapping_mul(b)),
-                And => each!(|a, b: $U| a & b),
-                Or => each!($($wide)? |a, b: $U| a | b),
-                Xor => each!($($wide)? |a, b: $U| a ^ b),
-                ShiftLeft => each!($($wide)? |a, b: $U| if b > TOP { 0 } else { a << b }),
+                Add => each!(wide |a, b: $U| a.wrapping_add(b)),
+                Subtract => each!(wide |a, b: $U| a.wrapping_sub(b)),
+                Multiply => each!(wide |a, b: $U| a.wrapping_mul(b)),
+                And => each!(wide |a, b: $U| a & b),
+                Or => each!(wide |a, b: $U| a | b),
+                Xor => each!(wide |a, b: $U| a ^ b),
+                ShiftLeft => each!(wide |a, b: $U| if b > TOP { 0 } else { a << b }),
                 ShiftRightLogical => {
-                    each!($($wide)? |a, b: $U; p| if b > TOP { 0 } else { a << p.spare_bits() >> p.spare_bits() >> b })
+                    each!(wide |a, b: $U; p| if b > TOP { 0 } else { a << p.spare_bits() >> p.spare_bits() >> b })
                 }
                 ShiftRightArithmetic => {
                     each!(|a, b: $U; p| (a << p.spare_bits()) as $S >> p.spare_bits() >> b.min(TOP))
@@ -76,7 +91,7 @@ macro_rules! bit_loops {
         }
     };
 }
-bit_loops!(bits32, u32, i32, wide);
+bit_loops!(bits32, u32, i32);
 bit_loops!(bits64, u64, i64);
 
 /// Division by zero gives all ones, and leaves the dividend as the remainder.
@@ -86,8 +101,8 @@ macro_rules! integer_loops {
             Some(match op {
                 Divide => each!(|a, b: $T| if b == 0 { !0 } else { a.wrapping_div(b) }),
                 Remainder => each!(|a, b: $T| if b == 0 { a } else { a.wrapping_rem(b) }),
-                Maximum => each!(|a, b: $T| a.max(b)),
-                Minimum => each!(|a, b: $T| a.min(b)),
+                Maximum => each!(wide |a, b: $T| a.max(b)),
+                Minimum => each!(wide |a, b: $T| a.min(b)),
                 MulHi => each!(|a, b: $T; p| ((<$Double>::from(a) * <$Double>::from(b)) >> p.dtype.bits()) as $T),
                 Power => each!(|a, b: $T| $power(a.into(), b.into()) as $T),
                 _ => return None,
@@ -128,11 +143,11 @@ macro_rules! comparisons {
         }
         match $direction {
             Comparison::Eq => each!($($wide)? |a, b: $T| u8::from(key(a) == key(b))),
-            Comparison::Ne => each!(|a, b: $T| u8::from(key(a) != key(b))),
+            Comparison::Ne => each!($($wide)? |a, b: $T| u8::from(key(a) != key(b))),
             Comparison::Lt => each!($($wide)? |a, b: $T| u8::from(key(a) < key(b))),
-            Comparison::Le => each!(|a, b: $T| u8::from(key(a) <= key(b))),
+            Comparison::Le => each!($($wide)? |a, b: $T| u8::from(key(a) <= key(b))),
             Comparison::Gt => each!($($wide)? |a, b: $T| u8::from(key(a) > key(b))),
-            Comparison::Ge => each!(|a, b: $T| u8::from(key(a) >= key(b))),
+            Comparison::Ge => each!($($wide)? |a, b: $T| u8::from(key(a) >= key(b))),
         }
     }};
 }
@@ -148,7 +163,7 @@ pub(crate) fn compare(direction: Comparison, order: FloatOrder, dtype: DType) ->
         DType::F32 => comparisons!(direction, f32, |x| x, wide),
         DType::F64 => comparisons!(direction, f64, |x| x),
         DType::Pred => comparisons!(direction, u8, |x| x),
-        DType::S32 => comparisons!(direction, i32, |x| x),
+        DType::S32 => comparisons!(direction, i32, |x| x, wide),
         DType::U32 => comparisons!(direction, u32, |x| x),
         DType::S64 => comparisons!(direction, i64, |x| x),
         DType::U64 => comparisons!(direction, u64, |x| x),
@@ -166,10 +181,24 @@ fn weak_key(x: f64) -> (bool, f64) {
 /// Selects among elements as they are stored for `dtype`.
 pub(crate) fn select(dtype: DType) -> Kernel {
     #[inline(always)]
-    fn choose<T: Pod>(out: &mut [u8], [conditions, yes, no]: &Inputs<'_>) {
-        let choices = cast_slice::<u8, T>(yes).iter().zip(cast_slice(no));
-        for ((out, &condition), (&yes, &no)) in cast_slice_mut(out).iter_mut().zip(*conditions).zip(choices) {
-            *out = std::hint::select_unpredictable(condition != 0, yes, no);
+    fn choose<T: Pod>(out: &mut [u8], &[conditions, yes, no]: &Inputs<'_>) {
+        if let &[condition] = conditions {
+            return spread(out, if condition != 0 { yes } else { no });
+        }
+        let places = cast_slice_mut::<u8, T>(out).iter_mut().zip(conditions);
+        macro_rules! from {
+            ($yes:expr, $no:expr) => {
+                for ((out, &condition), (yes, no)) in places.zip($yes.zip($no)) {
+                    *out = std::hint::select_unpredictable(condition != 0, yes, no);
+                }
+            };
+        }
+        let repeated = |x: T| (0..conditions.len()).map(move |_| x);
+        match (cast_slice::<u8, T>(yes), cast_slice::<u8, T>(no)) {
+            (&[yes], &[no]) => from!(repeated(yes), repeated(no)),
+            (&[yes], no) => from!(repeated(yes), no.iter().copied()),
+            (yes, &[no]) => from!(yes.iter().copied(), repeated(no)),
+            (yes, no) => from!(yes.iter().copied(), no.iter().copied()),
         }
     }
     let run: Loop = match dtype.size() {
@@ -182,6 +211,17 @@ pub(crate) fn select(dtype: DType) -> Kernel {
     Kernel::new(run, dtype)
 }
 
+/// Copies its operand, or repeats it if it is one element.
 pub(crate) fn copy(dtype: DType) -> Kernel {
-    Kernel::new(|out, inputs, _| out.copy_from_slice(inputs[0]), dtype)
+    Kernel::new(|out, inputs, _| spread(out, inputs[0]), dtype)
+}
+
+fn spread(out: &mut [u8], elements: &[u8]) {
+    copy_near(&mut out[..elements.len()], elements);
+    let mut done = elements.len();
+    while done < out.len() {
+        let more = done.min(out.len() - done);
+        out.copy_within(..more, done);
+        done += more;
+    }
 }

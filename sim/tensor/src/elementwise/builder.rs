@@ -3,16 +3,18 @@
 use smallvec::SmallVec;
 
 use super::kernel::Kernel;
-use super::program::{Input, Operand, Place, Program, Step};
+use super::program::{Access, Input, Operand, Place, Program, Step};
 use super::{Op, binary, convert};
 use crate::spec::BinaryOp;
-use crate::{DType, Result, Tensor, View};
+use crate::{DType, Result, Stream, Tensor, View};
 
 /// A value of the expression. It is held in the wide form of its type, rounded to that type.
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
     node: usize,
     dtype: DType,
+    /// The node that has it as it is stored, if it is an input.
+    stored: Option<usize>,
 }
 
 enum Source {
@@ -24,35 +26,62 @@ struct Node {
     source: Source,
     /// The bytes of one element.
     size: usize,
+    is_uniform: bool,
+}
+
+impl Node {
+    fn operands(&self) -> &[usize] {
+        if let Source::Computed(_, operands) = &self.source { operands } else { &[] }
+    }
+
+    fn at(&self, place: Place) -> Operand {
+        Operand { place, size: self.size, is_uniform: self.is_uniform }
+    }
 }
 
 #[derive(Default)]
 pub struct Builder {
     nodes: Vec<Node>,
     inputs: Vec<Input>,
+    tensors: usize,
 }
 
 impl Builder {
     /// The next tensor that [`Program::run`] is given, read whole or through a view. Only the order of a view's
     /// elements counts, not its dimensions.
     pub fn input(&mut self, dtype: DType, view: Option<&View>) -> Term {
-        self.load(Input::new(dtype.size(), view), dtype)
+        let access = match view.filter(|view| !view.is_empty()) {
+            None => Access::Contiguous(0),
+            Some(view) if view.merged().iter().all(|run| run.1 == 0) => Access::Uniform(view.offset),
+            Some(view) if view.is_contiguous() => Access::Contiguous(view.offset),
+            Some(view) => return self.streamed(dtype, Stream::Viewed { tensor: 0, view: view.clone() }, 1),
+        };
+        self.load(dtype, access, 1)
+    }
+
+    /// An input that is made of the next few tensors.
+    pub fn streamed(&mut self, dtype: DType, stream: Stream, tensors: usize) -> Term {
+        self.load(dtype, Access::Streamed { stream: Box::new(stream), register: 0 }, tensors)
     }
 
     /// One element, repeated.
     pub fn constant(&mut self, element: &Tensor) -> Term {
-        self.load(Input::constant(element), element.dtype())
+        self.load(element.dtype(), Access::Constant(element.clone()), 0)
     }
 
-    fn load(&mut self, input: Input, dtype: DType) -> Term {
-        self.nodes.push(Node { source: Source::Input(self.inputs.len()), size: dtype.size() });
-        self.inputs.push(input);
-        let node = self.then(self.nodes.len() - 1, convert::widen(dtype), dtype.wide());
-        Term { node, dtype }
+    fn load(&mut self, dtype: DType, access: Access, tensors: usize) -> Term {
+        let (size, is_uniform) = (dtype.size(), matches!(access, Access::Constant(_) | Access::Uniform(_)));
+        self.nodes.push(Node { source: Source::Input(self.inputs.len()), size, is_uniform });
+        self.inputs.push(Input { size, tensor: self.tensors, access });
+        self.tensors += tensors;
+        let stored = self.nodes.len() - 1;
+        Term { node: self.then(stored, convert::widen(dtype), dtype.wide()), dtype, stored: Some(stored) }
     }
 
     fn push(&mut self, kernel: Kernel, operands: &[usize], dtype: DType) -> usize {
-        self.nodes.push(Node { source: Source::Computed(kernel, SmallVec::from_slice(operands)), size: dtype.size() });
+        let is_uniform = operands.iter().all(|&operand| self.nodes[operand].is_uniform);
+        let source = Source::Computed(kernel, SmallVec::from_slice(operands));
+        self.nodes.push(Node { source, size: dtype.size(), is_uniform });
         self.nodes.len() - 1
     }
 
@@ -87,7 +116,8 @@ impl Builder {
         let yielded = op.yields(common);
         let node = self.push(kernel, &nodes, yielded.wide());
         let picks_an_operand = matches!(op, Op::Select | Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum));
-        Ok(self.convert(Term { node, dtype: if picks_an_operand { yielded } else { yielded.wide() } }, dtype))
+        let exact = if picks_an_operand { yielded } else { yielded.wide() };
+        Ok(self.convert(Term { node, dtype: exact, stored: None }, dtype))
     }
 
     fn convert(&mut self, x: Term, dtype: DType) -> Term {
@@ -95,26 +125,30 @@ impl Builder {
             return x;
         }
         let cast = self.then(x.node, convert::cast(x.dtype, dtype), dtype.wide());
-        Term { node: self.then(cast, convert::round(dtype), dtype.wide()), dtype }
+        Term { node: self.then(cast, convert::round(dtype), dtype.wide()), dtype, stored: None }
     }
 
     /// The program that stores `results`.
     pub fn finish(mut self, results: &[Term]) -> Program {
-        let mut last_use = vec![None; self.nodes.len() + results.len()];
-        for (user, node) in self.nodes.iter().enumerate() {
-            if let Source::Computed(_, operands) = &node.source {
-                operands.iter().for_each(|&operand| last_use[operand] = Some(user));
-            }
+        let mut is_read = vec![false; self.nodes.len()];
+        self.nodes.iter().flat_map(Node::operands).for_each(|&operand| is_read[operand] = true);
+        let mut stores = Vec::new();
+        for result in results {
+            let narrowed =
+                result.stored.unwrap_or_else(|| self.then(result.node, convert::narrow(result.dtype), result.dtype));
+            let is_shared =
+                is_read.get(narrowed) == Some(&true) || results.iter().filter(|it| it.node == narrowed).count() > 1;
+            let needs_copy = is_shared || result.stored.is_some() || self.nodes[narrowed].is_uniform;
+            let store = self.then(narrowed, needs_copy.then(|| binary::copy(result.dtype)), result.dtype);
+            self.nodes[store].is_uniform = false;
+            stores.push(store);
         }
-        let mut places = vec![None; last_use.len()];
-        for (index, result) in results.iter().enumerate() {
-            let shared =
-                last_use[result.node].is_some() || results.iter().filter(|it| it.node == result.node).count() > 1;
-            let needs_copy = shared || matches!(self.nodes[result.node].source, Source::Input(_));
-            let store = convert::narrow(result.dtype).or(needs_copy.then(|| binary::copy(result.dtype)));
-            let stored = self.then(result.node, store, result.dtype);
-            last_use[result.node] = Some(stored);
-            places[stored] = Some(Place::Tensor(index));
+        let (mut places, mut last_use) = (vec![None; self.nodes.len()], vec![None; self.nodes.len()]);
+        stores.iter().enumerate().for_each(|(index, &store)| places[store] = Some(Place::Tensor(index)));
+        for (user, node) in self.nodes.iter().enumerate().rev() {
+            if places[user].is_some() || last_use[user].is_some() {
+                node.operands().iter().for_each(|&operand| _ = last_use[operand].get_or_insert(user));
+            }
         }
         let (steps, registers) = self.assign_registers(places, &last_use);
         let widest = self.nodes.iter().map(|node| node.size).max().unwrap_or(1);
@@ -126,10 +160,18 @@ impl Builder {
         let (mut steps, mut free, mut registers) = (Vec::new(), Vec::new(), 0);
         for (index, node) in self.nodes.iter().enumerate() {
             let (kernel, operands) = match &node.source {
+                // A streamed input keeps its register for good, since it may be loaded only once.
                 Source::Input(input) => {
-                    places[index] = Some(self.inputs[*input].place(*input, &mut registers));
+                    places[index] = Some(match &mut self.inputs[*input].access {
+                        Access::Streamed { register, .. } => {
+                            (*register, registers) = (registers, registers + 1);
+                            Place::Register(*register)
+                        }
+                        _ => Place::Tensor(*input),
+                    });
                     continue;
                 }
+                Source::Computed(..) if places[index].is_none() && last_use[index].is_none() => continue,
                 Source::Computed(kernel, operands) => (*kernel, operands),
             };
             let out = *places[index].get_or_insert_with(|| {
@@ -138,9 +180,8 @@ impl Builder {
                     registers - 1
                 }))
             });
-            let operand = |&node: &usize| Some(Operand { place: places[node]?, size: self.nodes[node].size });
-            let inputs = operands.iter().filter_map(operand).collect();
-            steps.push(Step { kernel, inputs, out: Operand { place: out, size: node.size } });
+            let inputs = operands.iter().filter_map(|&it| Some(self.nodes[it].at(places[it]?))).collect();
+            steps.push(Step { kernel, inputs, out: node.at(out) });
             for &operand in operands.iter().filter(|&&operand| last_use[operand] == Some(index)) {
                 if let (Some(Place::Register(register)), Source::Computed(..)) =
                     (places[operand].take(), &self.nodes[operand].source)

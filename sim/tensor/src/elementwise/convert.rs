@@ -100,6 +100,9 @@ pub(crate) fn cast(from: DType, to: DType) -> Option<Kernel> {
         _ if source.is_integer() && target.is_integer() && source.bits() == target.bits() => return None,
         // XLA and TensorFlow reach bfloat16 by way of float32, and so round twice.
         DType::F64 if to.is_float() && to != target && to != DType::Bf16 => each!(|x: f64| round_to_odd(x)),
+        DType::Pred if target == DType::F32 => each!(wide |x: u8| f32::from(x)),
+        DType::S32 if target == DType::F32 => each!(wide |x: i32| x as f32),
+        DType::U64 | DType::S64 if matches!(target, DType::U32 | DType::S32) => each!(wide |x: u64| x as u32),
         DType::Pred => cast_real::<u8>(to),
         DType::S32 => cast_real::<i32>(to),
         DType::U32 => cast_real::<u32>(to),

@@ -4,8 +4,9 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::DType;
 
-/// The operands' bytes. Each has as many elements as the output; unused ones are empty.
-pub(crate) type Inputs<'a> = [&'a [u8]; 3];
+/// The operands' bytes; unused ones are empty. Each has as many elements as the output, except that all but one of
+/// several may be a single element, which stands for all.
+pub type Inputs<'a> = [&'a [u8]; 3];
 
 pub(crate) type Loop = fn(&mut [u8], &Inputs<'_>, Params);
 
@@ -31,10 +32,11 @@ impl Params {
     }
 }
 
+/// One operation's loop on one type.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Kernel {
-    pub run: Loop,
-    pub params: Params,
+pub struct Kernel {
+    pub(crate) run: Loop,
+    pub(crate) params: Params,
 }
 
 impl Kernel {
@@ -44,7 +46,7 @@ impl Kernel {
     }
 
     #[inline]
-    pub(crate) fn apply(&self, out: &mut [u8], inputs: &Inputs<'_>) {
+    pub fn apply(&self, out: &mut [u8], inputs: &Inputs<'_>) {
         (self.run)(out, inputs, self.params);
     }
 }
@@ -58,15 +60,65 @@ pub(crate) fn zip1<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, f: impl 
 
 #[inline(always)]
 pub(crate) fn zip2<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, f: impl Fn(A, A) -> R) {
-    for ((out, &a), &b) in cast_slice_mut(out).iter_mut().zip(cast_slice(inputs[0])).zip(cast_slice(inputs[1])) {
-        *out = f(a, b);
+    let out: &mut [R] = cast_slice_mut(out);
+    match (cast_slice(inputs[0]), cast_slice(inputs[1])) {
+        (a, &[b]) => {
+            for (out, &a) in out.iter_mut().zip(a) {
+                *out = f(a, b);
+            }
+        }
+        (&[a], b) => {
+            for (out, &b) in out.iter_mut().zip(b) {
+                *out = f(a, b);
+            }
+        }
+        (a, b) => {
+            for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+                *out = f(a, b);
+            }
+        }
     }
+}
+
+/// As [`zip2`] in a third of the code, for operations that are rare or slow.
+#[inline(always)]
+pub(crate) fn zip2_plainly<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, f: impl Fn(A, A) -> R) {
+    let (a, b): (&[A], &[A]) = (cast_slice(inputs[0]), cast_slice(inputs[1]));
+    for (i, out) in cast_slice_mut(out).iter_mut().enumerate() {
+        *out = f(a[i.min(a.len() - 1)], b[i.min(b.len() - 1)]);
+    }
+}
+
+/// For a fast function that gives NaN wherever it doesn't apply: computes those elements again by `slow`, which gets the
+/// first and the last operand.
+#[inline(always)]
+pub(crate) fn redo_nans(out: &mut [u8], [first, last]: [&[u8]; 2], slow: fn(f32, f32) -> f32) {
+    #[cold]
+    fn redo(out: &mut [f32], a: &[f32], b: &[f32], slow: fn(f32, f32) -> f32) {
+        for (i, out) in out.iter_mut().enumerate().filter(|(_, out)| out.is_nan()) {
+            *out = slow(a[i.min(a.len() - 1)], b[i.min(b.len() - 1)]);
+        }
+    }
+    let (out, mut has_nan): (&mut [f32], _) = (cast_slice_mut(out), false);
+    for x in out.iter() {
+        has_nan |= x.is_nan();
+    }
+    if has_nan {
+        redo(out, cast_slice(first), cast_slice(last), slow);
+    }
+}
+
+/// The bound makes the closure a plain `FnOnce`. Any other is called through a shim, which a long body is not inlined
+/// into, and so would be compiled for the oldest vectors alone.
+#[inline(always)]
+pub(crate) fn with_widest_vectors<R>(body: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(body)
 }
 
 /// Compiles `$body` once for each vector width, and runs the widest that this CPU has.
 macro_rules! vectorized {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::elementwise::kernel::with_widest_vectors(
             #[inline(always)]
             || $body,
         )
@@ -78,19 +130,21 @@ pub(crate) use vectorized;
 /// loop is [`vectorized`]: that is kept for the common types, as it triples the code.
 macro_rules! each {
     (wide $($rest:tt)*) => {
-        (|out, inputs, _params| $crate::elementwise::kernel::vectorized!(each!(@body out inputs _params $($rest)*)))
+        (|out, inputs, _params| $crate::elementwise::kernel::vectorized!(each!(@body zip2 out inputs _params $($rest)*)))
             as $crate::elementwise::kernel::Loop
     };
-    (@body $out:ident $inputs:ident $params:ident |$a:ident: $type:ty $(; $named:ident)?| $value:expr) => {{
+    (@body $zip2:ident $out:ident $inputs:ident $params:ident |$a:ident: $type:ty $(; $named:ident)?| $value:expr) => {{
         $(let $named = $params;)?
         $crate::elementwise::kernel::zip1($out, $inputs, #[inline(always)] |$a: $type| $value)
     }};
-    (@body $out:ident $inputs:ident $params:ident |$a:ident, $b:ident: $type:ty $(; $named:ident)?| $value:expr) => {{
+    (@body $zip2:ident $out:ident $inputs:ident $params:ident
+        |$a:ident, $b:ident: $type:ty $(; $named:ident)?| $value:expr) => {{
         $(let $named = $params;)?
-        $crate::elementwise::kernel::zip2($out, $inputs, #[inline(always)] |$a: $type, $b: $type| $value)
+        $crate::elementwise::kernel::$zip2($out, $inputs, #[inline(always)] |$a: $type, $b: $type| $value)
     }};
     ($($rest:tt)*) => {
-        (|out, inputs, _params| each!(@body out inputs _params $($rest)*)) as $crate::elementwise::kernel::Loop
+        (|out, inputs, _params| each!(@body zip2_plainly out inputs _params $($rest)*))
+            as $crate::elementwise::kernel::Loop
     };
 }
 pub(crate) use each;

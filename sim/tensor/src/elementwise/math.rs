@@ -1,7 +1,7 @@
 //! Functions of real elements. Those of `f32` have no branches or calls, so that loops over them vectorize; each is
 //! within 3 units in the last place.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
 
 use num_traits::Float;
 
@@ -30,7 +30,7 @@ pub(crate) fn sign<T: Float>(x: T) -> T {
 
 /// Lowest power first.
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+fn polynomial<T: Float, const N: usize>(x: T, coefficients: [T; N]) -> T {
     let mut total = coefficients[N - 1];
     for i in (0..N - 1).rev() {
         total = total.mul_add(x, coefficients[i]);
@@ -129,6 +129,46 @@ pub(crate) fn erf(x: f32) -> f32 {
     let near = polynomial(size * size, NEAR).mul_add(size, size);
     let far = 1.0 - exp(polynomial(size - 1.0, FAR));
     (if size < 1.0 { near } else { far }).copysign(x)
+}
+
+/// The sine of x plus so many quarter turns, or NaN if x is so large that π would be needed to more places.
+#[inline(always)]
+pub(crate) fn advanced_sine<const QUARTERS: u32>(x: f32) -> f32 {
+    const LARGEST: f32 = 100_000.0;
+    /// What [`FRAC_PI_2`] lacks, in two parts. The last addend is what the `f64` lacks.
+    const LACK: f64 = std::f64::consts::FRAC_PI_2 - FRAC_PI_2 as f64 + 6.123_233_995_736_766e-17;
+    const MIDDLE: f32 = LACK as f32;
+    const LOW: f32 = (LACK - MIDDLE as f64) as f32;
+    let shifted = x.abs().mul_add(FRAC_2_PI, ROUNDER);
+    let (n, quarters) = (shifted - ROUNDER, shifted.to_bits().wrapping_add(QUARTERS));
+    let r = n.mul_add(-LOW, n.mul_add(-MIDDLE, n.mul_add(-FRAC_PI_2, x.abs())));
+    let (square, fourth) = (r * r, (r * r) * (r * r));
+    // Pairs of terms wait less for each other than a chain does, which counts in a loop of small arrays.
+    let series = |[a, b, c, d]: [f32; 4]| square.mul_add(d, c).mul_add(fourth, square.mul_add(b, a));
+    let sine = series([-1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]).mul_add(r * square, r);
+    let cosine = series([1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0, -1.0 / 3_628_800.0])
+        .mul_add(fourth, square.mul_add(-0.5, 1.0));
+    let sign = (quarters << 30 ^ if QUARTERS == 0 { x.to_bits() } else { 0 }) & 1 << 31;
+    let unfit = if x.abs() < LARGEST { 0 } else { f32::NAN.to_bits() };
+    f32::from_bits(if quarters & 1 == 0 { sine } else { cosine }.to_bits() ^ sign | unfit)
+}
+
+/// xʸ by way of `f64`, so that exact powers come out exact. NaN unless x and the result are positive normal numbers.
+#[inline(always)]
+pub(crate) fn ordinary_power(x: f32, y: f32) -> f32 {
+    use std::f64::consts::{LN_2, LOG2_E};
+    const WIDE_ROUNDER: f64 = 6_755_399_441_055_744.0;
+    let n = x.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
+    let m = f64::from(f32::from_bits(x.to_bits().wrapping_sub((n << 23) as u32)));
+    let s = (m - 1.0) / (m + 1.0);
+    let log = s * polynomial(s * s, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0]);
+    let exponent = f64::from(y) * log.mul_add(LOG2_E, f64::from(n));
+    let shifted = exponent + WIDE_ROUNDER;
+    let r = (exponent - (shifted - WIDE_ROUNDER)) * LN_2;
+    let series = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40_320.0];
+    let value = f64::from_bits(polynomial(r, series).to_bits().wrapping_add(shifted.to_bits() << 52)) as f32;
+    let is_ordinary = (x >= f32::MIN_POSITIVE) & (x < f32::INFINITY) & ((exponent as f32).abs() < 126.0);
+    if is_ordinary { value } else { f32::NAN }
 }
 
 /// Rounds to nearest even within `mantissa_bits`, then flushes what `exponent_bits` can't hold to zero or infinity.

@@ -11,10 +11,12 @@ mod program;
 mod unary;
 
 pub use builder::{Builder, Term};
+pub use kernel::Kernel;
+pub(crate) use program::Bound;
 pub use program::Program;
 use smallvec::SmallVec;
 
-use self::kernel::{Inputs, Kernel};
+use self::kernel::Inputs;
 use crate::spec::{BinaryOp, Comparison, FloatOrder, UnaryOp};
 use crate::{DType, Error, Result, Tensor};
 
@@ -85,6 +87,21 @@ impl Op {
     }
 }
 
+impl Kernel {
+    /// The loop of `op` from `source` to `dtype`, if there is one and `source` is its own wide form.
+    #[inline]
+    pub fn of(op: Op, source: DType, dtype: DType) -> Option<Kernel> {
+        op.kernel(source).filter(|_| source.wide() == source && op.yields(source) == dtype)
+    }
+
+    /// Whether the loop of `op`, which this is, computes a function of eight elements in the time of one.
+    pub fn is_vectorized(&self, op: Op) -> bool {
+        use UnaryOp::{Cos, Erf, Exp, Expm1, Log, Log1p, Logistic, Sin, Tanh};
+        let is_own = matches!(op, Op::Unary(Cos | Erf | Exp | Expm1 | Log | Log1p | Logistic | Sin | Tanh));
+        self.params.dtype == DType::F32 && (is_own || op == Op::Binary(BinaryOp::Power))
+    }
+}
+
 /// The result of `op` as `dtype`. The operands have the same dimensions, or are scalars. Their precisions may differ:
 /// the op then computes in the widest.
 #[inline]
@@ -92,7 +109,7 @@ pub fn apply(op: Op, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
     let Some(kernel) = direct_kernel(op, operands, dtype) else { return apply_as_program(op, operands, dtype) };
     let mut inputs: Inputs<'_> = [&[]; 3];
     inputs.iter_mut().zip(operands).for_each(|(input, operand)| *input = operand.bytes());
-    let mut out = Tensor::blank(dtype, operands[0].dims());
+    let mut out = Tensor::blank(dtype, largest(operands).dims());
     kernel.apply(out.bytes_mut(), &inputs);
     Ok(out)
 }
@@ -100,22 +117,28 @@ pub fn apply(op: Op, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
 /// The loop that can run on the operands as they are stored. Most small operations have one, and skip all set-up.
 #[inline]
 fn direct_kernel(op: Op, operands: &[&Tensor], dtype: DType) -> Option<Kernel> {
-    let (first, source) = (operands.first()?, operands.last()?.dtype());
-    let values = &operands[usize::from(op == Op::Select)..];
-    let alike = values.iter().all(|x| x.dtype() == source && x.len() == first.len() && x.rank() == first.rank());
+    let (source, result) = (operands.last()?.dtype(), largest(operands));
+    let fits = |x: &&Tensor| x.rank() == 0 || x.len() == result.len() && x.rank() == result.rank();
+    let alike =
+        operands[usize::from(op == Op::Select)..].iter().all(|x| x.dtype() == source) && operands.iter().all(fits);
     match op {
-        _ if !alike || first.len() > DIRECT_ELEMENTS || source == DType::String => None,
+        _ if !alike || !(1..=DIRECT_ELEMENTS).contains(&result.len()) || source == DType::String => None,
         Op::Convert if source.wide() == dtype => convert::widen(source),
         Op::Convert if dtype.wide() == source => convert::narrow(dtype),
         Op::Select if source == dtype => Some(binary::select(dtype)),
         _ if source.wide() != source => None,
         Op::Convert if dtype.wide() == dtype && dtype != DType::String => convert::cast(source, dtype),
-        _ => op.kernel(source).filter(|_| op.yields(source) == dtype),
+        _ => Kernel::of(op, source, dtype),
     }
 }
 
+#[inline]
+fn largest<'a>(operands: &[&'a Tensor]) -> &'a Tensor {
+    operands.iter().find(|x| x.rank() > 0).unwrap_or(&operands[0])
+}
+
 fn apply_as_program(op: Op, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
-    let dims = operands.iter().map(|x| x.dims()).max_by_key(|dims| dims.len()).unwrap_or_default();
+    let dims = largest(operands).dims();
     let mut builder = Builder::default();
     let input = |x: &&Tensor| {
         let repeated = (x.rank() < dims.len()).then(|| x.whole().broadcast(dims, &[]));
@@ -141,20 +164,11 @@ pub fn small_binary(op: BinaryOp, a: &Tensor, b: &Tensor) -> Option<Tensor> {
     if !matches!(dtype, DType::F32 | DType::S32 | DType::S64) || b.dtype() != dtype || larger.len() > MOST_ELEMENTS {
         return None;
     }
-    let repeated: SmallVec<[u64; 16]>;
-    let mut inputs: Inputs<'_> = [a.bytes(), b.bytes(), &[]];
-    if smaller.rank() == 0 && larger.rank() > 0 {
-        let word = match smaller.bytes().len() {
-            4 => bytemuck::cast([smaller.as_slice::<u32>()[0]; 2]),
-            _ => smaller.as_slice::<u64>()[0],
-        };
-        repeated = SmallVec::from_elem(word, larger.bytes().len().div_ceil(8));
-        inputs[usize::from(a.rank() > 0)] = &bytemuck::cast_slice(&repeated)[..larger.bytes().len()];
-    } else if a.dims() != b.dims() {
+    if larger.is_empty() || smaller.rank() > 0 && a.dims() != b.dims() {
         return None;
     }
     let (kernel, mut out) = (Op::Binary(op).kernel(dtype)?, Tensor::blank(Op::Binary(op).yields(dtype), larger.dims()));
-    kernel.apply(out.bytes_mut(), &inputs);
+    kernel.apply(out.bytes_mut(), &[a.bytes(), b.bytes(), &[]]);
     Some(out)
 }
 

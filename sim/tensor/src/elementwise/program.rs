@@ -6,12 +6,12 @@ use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
 use super::kernel::{Inputs, Kernel};
-use crate::strided::{self, Axis, Run};
-use crate::{DType, Error, Result, Tensor, View, parallel};
+use crate::stream::{Cursor, Stream};
+use crate::{DType, Error, Result, Tensor, parallel};
 
 const BLOCK_ELEMENTS: usize = 1024;
-/// Elements times steps: enough to outweigh waking a thread.
-const TASK_WORK: usize = 256 << 10;
+/// Elements times steps: enough to outweigh handing them to another thread.
+const TASK_WORK: usize = 96 << 10;
 const CACHE_LINE: usize = 64;
 
 thread_local! {
@@ -30,6 +30,8 @@ pub(super) struct Operand {
     pub place: Place,
     /// The bytes of one element.
     pub size: usize,
+    /// One element stands for all.
+    pub is_uniform: bool,
 }
 
 #[derive(Debug)]
@@ -41,85 +43,25 @@ pub(super) struct Step {
 
 #[derive(Debug)]
 pub(super) struct Input {
-    size: usize,
-    constant: Option<Tensor>,
-    access: Access,
+    /// The bytes of one element.
+    pub size: usize,
+    /// The first of the given tensors that it reads.
+    pub tensor: usize,
+    pub access: Access,
 }
 
 #[derive(Debug)]
-enum Access {
+pub(super) enum Access {
+    Constant(Tensor),
+    /// The element at this offset, repeated.
+    Uniform(usize),
     /// Read where it lies, from this offset on.
     Contiguous(usize),
-    Copied(Box<Copied>),
-}
-
-/// An input that is copied to a register, line by line.
-#[derive(Debug)]
-struct Copied {
-    register: usize,
-    /// The first element of each line.
-    lines: View,
-    line: Axis,
-    /// After how many elements the input repeats itself.
-    period: usize,
-}
-
-impl Input {
-    pub(super) fn new(size: usize, view: Option<&View>) -> Input {
-        let access = match view {
-            Some(view) if !view.is_contiguous() && !view.is_empty() => {
-                let mut runs = view.merged();
-                let period = runs.iter().skip_while(|run| run.1 == 0).map(|run| run.0).product();
-                let (len, from_stride) = runs.pop().unwrap_or((1, 0));
-                let (dims, strides) = runs.into_iter().unzip();
-                let (lines, line) =
-                    (View { offset: view.offset, dims, strides }, Axis { len, to_stride: 1, from_stride });
-                Access::Copied(Box::new(Copied { register: 0, lines, line, period }))
-            }
-            _ => Access::Contiguous(view.map_or(0, |view| view.offset)),
-        };
-        Input { size, constant: None, access }
-    }
-
-    pub(super) fn constant(element: &Tensor) -> Input {
-        let endless = View::dense(&[]).broadcast(&[isize::MAX as usize], &[]);
-        Input { constant: Some(element.clone()), ..Input::new(element.dtype().size(), Some(&endless)) }
-    }
-
-    /// What `count` elements are read from, unless `tensor` has too few.
-    #[inline]
-    fn bytes<'a>(&self, tensor: &'a Tensor, count: usize) -> Option<&'a [u8]> {
-        match self.access {
-            // A slice of an empty array may start beyond its end.
-            _ if count == 0 => Some(&[]),
-            Access::Contiguous(offset) => tensor.bytes().get(offset * self.size..(offset + count) * self.size),
-            Access::Copied(_) => Some(tensor.bytes()),
-        }
-    }
-
-    /// Where steps find input number `index`. A copied one takes the next register, for good.
-    pub(super) fn place(&mut self, index: usize, registers: &mut usize) -> Place {
-        let Access::Copied(copied) = &mut self.access else { return Place::Tensor(index) };
-        copied.register = *registers;
-        *registers += 1;
-        Place::Register(copied.register)
-    }
-}
-
-impl Copied {
-    fn load(&self, register: &mut [u8], source: &[u8], size: usize, start: usize, count: usize) {
-        let copy = strided::copier(size);
-        let (mut skipped, mut to) = (start % self.line.len, 0);
-        for first in self.lines.offsets_from(start / self.line.len) {
-            let len = (self.line.len - skipped).min(count - to);
-            let from = first.wrapping_add_signed(skipped as isize * self.line.from_stride);
-            copy(register, source, Run { to, from, axis: Axis { len, ..self.line } });
-            (skipped, to) = (0, to + len);
-            if to == count {
-                break;
-            }
-        }
-    }
+    /// Copied to a register, block by block.
+    Streamed {
+        stream: Box<Stream>,
+        register: usize,
+    },
 }
 
 /// Elementwise operations, fused. Made by a [`Builder`](super::Builder).
@@ -134,6 +76,14 @@ pub struct Program {
     block: usize,
 }
 
+/// A program with the tensors that stand for its inputs.
+pub(crate) struct Bound<'a> {
+    program: &'a Program,
+    tensors: &'a [&'a Tensor],
+    /// By input; empty for one that is streamed.
+    sources: SmallVec<[&'a [u8]; 8]>,
+}
+
 type Outputs<'a> = SmallVec<[&'a mut [u8]; 2]>;
 
 impl Program {
@@ -146,7 +96,7 @@ impl Program {
     ) -> Program {
         // A block of whole periods lets a broadcast row be loaded once.
         let periods = inputs.iter().filter_map(|input| match &input.access {
-            Access::Copied(copied) if copied.period <= 4 * BLOCK_ELEMENTS => Some(copied.period),
+            Access::Streamed { stream, .. } => stream.period().filter(|&period| period <= 2 * BLOCK_ELEMENTS),
             _ => None,
         });
         let period = periods.max().unwrap_or(1);
@@ -156,10 +106,9 @@ impl Program {
 
     /// The results, each of `dims`, for the tensors that stand for the builder's inputs.
     pub fn run(&self, tensors: &[&Tensor], dims: &[usize]) -> Result<Vec<Tensor>> {
+        let count = dims.iter().product();
         let mut results: Vec<Tensor> = self.outputs.iter().map(|&dtype| Tensor::blank(dtype, dims)).collect();
-        let mut outputs: Outputs<'_> = results.iter_mut().map(Tensor::bytes_mut).collect();
-        self.fill(tensors, &mut outputs, dims.iter().product())?;
-        drop(outputs);
+        self.bind(tensors, count)?.fill(&mut results.iter_mut().map(Tensor::bytes_mut).collect::<Outputs<'_>>(), count);
         Ok(results)
     }
 
@@ -168,62 +117,87 @@ impl Program {
     pub fn run_single(&self, tensors: &[&Tensor], dims: &[usize]) -> Result<Tensor> {
         let mut result = Tensor::blank(self.outputs[0], dims);
         let count = result.len();
-        self.fill(tensors, &mut [result.bytes_mut()], count)?;
+        self.bind(tensors, count)?.fill(&mut [result.bytes_mut()], count);
         Ok(result)
     }
 
-    fn fill(&self, tensors: &[&Tensor], outputs: &mut [&mut [u8]], count: usize) -> Result<()> {
-        let mut sources: SmallVec<[&[u8]; 8]> = SmallVec::new();
-        let mut given = tensors.iter().copied();
+    #[inline]
+    pub(crate) fn bind<'a>(&'a self, tensors: &'a [&'a Tensor], count: usize) -> Result<Bound<'a>> {
+        let mut sources = SmallVec::new();
         for input in &self.inputs {
-            match input.constant.as_ref().or_else(|| given.next()).and_then(|tensor| input.bytes(tensor, count)) {
-                Some(bytes) => sources.push(bytes),
-                None => return Err(Error::new("the operands of an elementwise operation differ in size")),
-            }
+            let part = |offset: usize, len: usize| {
+                tensors.get(input.tensor)?.bytes().get(offset * input.size..(offset + len) * input.size)
+            };
+            let bytes = match &input.access {
+                // A slice of an empty array may start beyond its end.
+                _ if count == 0 => Some(&[][..]),
+                Access::Constant(element) => Some(element.bytes()),
+                Access::Uniform(offset) => part(*offset, 1),
+                Access::Contiguous(offset) => part(*offset, count),
+                Access::Streamed { .. } => Some(&[][..]),
+            };
+            sources.push(bytes.ok_or_else(|| Error::new("the operands of an elementwise operation differ in size"))?);
         }
-        match &self.steps[..] {
+        Ok(Bound { program: self, tensors, sources })
+    }
+}
+
+impl Bound<'_> {
+    #[inline]
+    fn fill(&self, outputs: &mut [&mut [u8]], count: usize) {
+        let work = self.program.steps.len() + self.program.inputs.len();
+        match &self.program.steps[..] {
             _ if count == 0 => {}
-            steps if count * steps.len() >= 2 * TASK_WORK => self.share_out(&sources, outputs, count),
-            [step] if self.registers == 0 => {
-                Block { sources: &sources, stride: 0, start: 0, done: 0, len: count }.run(step, &mut [], outputs);
+            _ if count * work >= 2 * TASK_WORK => self.share_out(outputs, count, TASK_WORK / work),
+            [step] if self.program.registers == 0 => {
+                Block { sources: &self.sources, stride: 0, start: 0, done: 0, len: count }.run(step, &mut [], outputs);
             }
-            _ => self.run_range(&sources, outputs, 0, count),
+            _ => self.fill_range(outputs, 0, count),
         }
-        Ok(())
     }
 
-    fn share_out(&self, sources: &[&[u8]], outputs: &mut [&mut [u8]], count: usize) {
-        let per_task = (TASK_WORK / self.steps.len()).max(8 * self.block).next_multiple_of(self.block);
-        let sizes = self.outputs.iter().map(|dtype| per_task * dtype.size());
+    fn share_out(&self, outputs: &mut [&mut [u8]], count: usize, least_per_task: usize) {
+        /// Long tasks let the memory stream, and with this many no thread waits long for the last.
+        const TASKS_FOR_EACH_THREAD: usize = 8;
+        let even_share = count.div_ceil(TASKS_FOR_EACH_THREAD * parallel::threads()).min(64 * least_per_task);
+        let per_task = least_per_task.max(even_share).next_multiple_of(self.program.block);
+        let sizes = self.program.outputs.iter().map(|dtype| per_task * dtype.size());
         let mut pieces: Vec<_> = outputs.iter_mut().zip(sizes).map(|(bytes, size)| bytes.chunks_mut(size)).collect();
         let task = |start| (start, pieces.iter_mut().flat_map(Iterator::next).collect::<Outputs<'_>>());
         parallel::for_each((0..count).step_by(per_task).map(task), |(start, mut outputs)| {
-            self.run_range(sources, &mut outputs, start, per_task.min(count - start));
+            self.fill_range(&mut outputs, start, per_task.min(count - start));
         });
     }
 
-    /// Fills `outputs`, which begin at element `first`.
-    fn run_range(&self, sources: &[&[u8]], outputs: &mut [&mut [u8]], first: usize, count: usize) {
-        let stride = (self.block.min(count) * self.widest).next_multiple_of(CACHE_LINE);
+    /// Fills `outputs`, which begin at element `first`, on this thread.
+    pub(crate) fn fill_range(&self, outputs: &mut [&mut [u8]], first: usize, count: usize) {
+        let program = self.program;
+        let stride = (program.block.min(count) * program.widest).next_multiple_of(CACHE_LINE);
         let mut words = REGISTERS.take();
-        let needed = (self.registers * stride + CACHE_LINE) / 8;
+        let needed = (program.registers * stride + CACHE_LINE) / 8;
         if words.len() < needed {
             words.resize(needed, 0);
         }
         let misaligned = words.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let registers = &mut cast_slice_mut(&mut words)[misaligned..];
+        let mut changing = Vec::new();
+        for input in &program.inputs {
+            let Access::Streamed { stream, register } = &input.access else { continue };
+            let mut cursor = Cursor::new(stream, &self.tensors[input.tensor..], first);
+            if count <= program.block || stream.period().is_some_and(|period| program.block.is_multiple_of(period)) {
+                cursor.read(&mut registers[register * stride..][..program.block.min(count) * input.size], input.size);
+            } else {
+                changing.push((cursor, register * stride, input.size));
+            }
+        }
         let mut done = 0;
         while done < count {
-            let (start, len) = (first + done, self.block.min(count - done));
-            for (input, source) in self.inputs.iter().zip(sources) {
-                if let Access::Copied(copied) = &input.access
-                    && (done == 0 || !self.block.is_multiple_of(copied.period))
-                {
-                    copied.load(&mut registers[copied.register * stride..][..stride], source, input.size, start, len);
-                }
+            let len = program.block.min(count - done);
+            for (cursor, place, size) in &mut changing {
+                cursor.read(&mut registers[*place..][..len * *size], *size);
             }
-            let block = Block { sources, stride, start, done, len };
-            for step in &self.steps {
+            let block = Block { sources: &self.sources, stride, start: first + done, done, len };
+            for step in &program.steps {
                 block.run(step, registers, outputs);
             }
             done += len;
@@ -258,10 +232,16 @@ impl Block<'_> {
             let bytes = match operand.place {
                 Place::Register(register) if register * self.stride < below.len() => &below[register * self.stride..],
                 Place::Register(register) => &above[(register - 1) * self.stride - below.len()..],
+                Place::Tensor(index) if operand.is_uniform => self.sources[index],
                 Place::Tensor(index) => &self.sources[index][self.start * operand.size..],
             };
-            *input = &bytes[..self.len * operand.size];
+            *input = &bytes[..self.bytes_of(operand)];
         }
-        step.kernel.apply(&mut out[..self.len * step.out.size], &inputs);
+        step.kernel.apply(&mut out[..self.bytes_of(&step.out)], &inputs);
+    }
+
+    #[inline(always)]
+    fn bytes_of(&self, operand: &Operand) -> usize {
+        if operand.is_uniform { operand.size } else { self.len * operand.size }
     }
 }

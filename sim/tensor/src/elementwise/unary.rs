@@ -3,7 +3,7 @@
 use half::f16;
 use num_complex::{Complex, Complex64};
 
-use super::kernel::{Kernel, Loop, each};
+use super::kernel::{Inputs, Kernel, Loop, each, redo_nans, vectorized, zip1};
 use super::{complex, math};
 use crate::DType;
 use crate::spec::UnaryOp::{self, *};
@@ -11,7 +11,7 @@ use crate::spec::UnaryOp::{self, *};
 /// The loop of `op` on the wide form of `dtype`, if it is defined there.
 #[inline]
 pub(crate) fn kernel(op: UnaryOp, dtype: DType) -> Option<Kernel> {
-    let run = match (dtype.wide(), op) {
+    let run: Loop = match (dtype.wide(), op) {
         (DType::Pred, Not) => each!(|x: u8| x ^ 1),
         (DType::S32, Abs) => each!(|x: i32| x.wrapping_abs()),
         (DType::S32, Sign) => each!(|x: i32| x.signum()),
@@ -26,6 +26,8 @@ pub(crate) fn kernel(op: UnaryOp, dtype: DType) -> Option<Kernel> {
         (DType::F32, Tanh) => each!(wide |x: f32| math::tanh(x)),
         (DType::F32, Erf) => each!(wide |x: f32| math::erf(x)),
         (DType::F32, Logistic) => each!(wide |x: f32| math::logistic(x)),
+        (DType::F32, Sin) => |out, inputs, _| vectorized!(wave::<0>(out, inputs, |x, _| x.sin())),
+        (DType::F32, Cos) => |out, inputs, _| vectorized!(wave::<1>(out, inputs, |x, _| x.cos())),
         (DType::F32, _) => float32(op)?,
         (DType::F64, Exp) => each!(|x: f64| x.exp()),
         (DType::F64, Log) => each!(|x: f64| x.ln()),
@@ -40,6 +42,17 @@ pub(crate) fn kernel(op: UnaryOp, dtype: DType) -> Option<Kernel> {
         _ => return None,
     };
     Some(Kernel::new(run, dtype))
+}
+
+#[inline(always)]
+fn wave<const QUARTERS: u32>(out: &mut [u8], inputs: &Inputs<'_>, of_huge_angle: fn(f32, f32) -> f32) {
+    zip1(
+        out,
+        inputs,
+        #[inline(always)]
+        |x| math::advanced_sine::<QUARTERS>(x),
+    );
+    redo_nans(out, [inputs[0]; 2], of_huge_angle);
 }
 
 macro_rules! bit_loops {
@@ -64,7 +77,7 @@ macro_rules! float_loops {
     ($name:ident, $F:ty $(, $wide:ident)?) => {
         fn $name(op: UnaryOp) -> Option<Loop> {
             Some(match op {
-                Abs => each!(|x: $F| x.abs()),
+                Abs => each!($($wide)? |x: $F| x.abs()),
                 Negate => each!($($wide)? |x: $F| -x),
                 Sign => each!(|x: $F| math::sign(x)),
                 Real => each!(|x: $F| x),

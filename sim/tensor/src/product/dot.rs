@@ -64,7 +64,7 @@ pub fn dot(lhs: Factor<'_>, rhs: Factor<'_>, dims: &DotDims, dtype: DType) -> Te
     let mut out = Tensor::blank(wide, &out_dims);
     let (matrix_bytes, work) = (rows * columns * wide.size(), rows * columns * depth);
     // A few large matrices share the threads among their tiles instead.
-    let per_task = if work >= 16 * TASK_WORK { a.batch.len() } else { (TASK_WORK / 2).div_ceil(work) };
+    let per_task = if work >= 64 * TASK_WORK { a.batch.len() } else { TASK_WORK.div_ceil(work) };
     parallel::for_each(out.bytes_mut().chunks_mut(per_task * matrix_bytes).enumerate(), |(task, out)| {
         let offsets = a.batch.offsets_from(task * per_task).zip(b.batch.offsets_from(task * per_task));
         for (out, (left, right)) in out.chunks_mut(matrix_bytes).zip(offsets) {

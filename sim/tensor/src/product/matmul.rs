@@ -11,9 +11,9 @@ use num_traits::{One, Zero};
 use crate::{DType, parallel};
 
 /// Up to this many multiplications, plain loops finish before a tuned kernel has set itself up.
-const TINY_WORK: usize = 512;
+pub const TINY_WORK: usize = 512;
 /// The fewest multiplications worth a task of their own.
-pub(super) const TASK_WORK: usize = 4 << 20;
+pub(super) const TASK_WORK: usize = 1 << 20;
 /// Each tile packs its own part of the right operand, which fewer rows would spend too much of their time on.
 const TILE_ROWS: usize = 256;
 /// Narrow tiles are many, so that a thread which falls behind keeps no other waiting for long.

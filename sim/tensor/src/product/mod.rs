@@ -8,6 +8,7 @@ mod ragged;
 
 pub use convolution::convolution;
 pub use dot::{Factor, dot};
+pub use matmul::TINY_WORK;
 pub use ragged::ragged_dot;
 
 use crate::elementwise::convert::round_to_bf16;

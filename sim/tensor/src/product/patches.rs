@@ -54,7 +54,7 @@ impl Plain<'_> {
             );
             return out;
         }
-        let rows = even_share(pixels, TILE_ROWS.max((TASK_WORK / 8).div_ceil(self.kernel.len())), 6);
+        let rows = even_share(pixels, TILE_ROWS.max((TASK_WORK / 2).div_ceil(self.kernel.len())), 6);
         let tiles = out.bytes_mut().chunks_mut(rows * features * dtype.size()).enumerate();
         if self.groups > 1 && self.group_inputs() == 1 && dtype == DType::F32 {
             let input = self.input_for_each_output_feature(features);

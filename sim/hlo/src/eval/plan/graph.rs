@@ -3,9 +3,8 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tpusim_tensor::spec::DotDims;
-use tpusim_tensor::spec::Precision;
-use tpusim_tensor::{DType, Tensor, View, elementwise, movement};
+use tpusim_tensor::spec::{BinaryOp, DotDims, Precision};
+use tpusim_tensor::{DType, Dims, Stream, Tensor, View, elementwise, movement};
 
 use super::Site;
 use crate::eval::primitive::elementwise_op;
@@ -33,7 +32,23 @@ pub(super) enum Kind<'a> {
     /// Of its one operand.
     View(View),
     Elementwise(elementwise::Op),
-    Dot(&'a DotDims),
+    Dot {
+        dims: &'a DotDims,
+        /// It yields the right operand's axes before the left one's.
+        is_swapped: bool,
+    },
+    /// A concatenation, a padding or a gather, which a loop can read without its being stored.
+    Stream(Stream),
+    /// Of its first operand, which has `dims`, and an initial value.
+    Reduce {
+        op: BinaryOp,
+        dims: &'a [usize],
+        axes: &'a [usize],
+    },
+    /// The largest or smallest element along the last axis, and its index.
+    ArgExtreme {
+        largest: bool,
+    },
     Tuple,
     Part(usize),
     Evaluate,
@@ -50,7 +65,8 @@ pub(super) struct Node<'a> {
 }
 
 pub(super) struct Graph<'a> {
-    evaluator: Evaluator<'a>,
+    pub evaluator: Evaluator<'a>,
+    computation: ComputationId,
     /// Operands come before their users.
     pub nodes: PrimaryMap<NodeId, Node<'a>>,
     /// The run's instructions that are live after it.
@@ -58,7 +74,7 @@ pub(super) struct Graph<'a> {
     expanded: usize,
 }
 
-fn static_array(shape: &Shape) -> Option<&ArrayShape> {
+pub(super) fn static_array(shape: &Shape) -> Option<&ArrayShape> {
     shape.as_array().filter(|array| array.bounded == 0)
 }
 
@@ -69,7 +85,7 @@ impl<'a> Graph<'a> {
         instructions: &[InstrId],
         live_after: &dyn Fn(InstrId) -> bool,
     ) -> Graph<'a> {
-        let mut graph = Graph { evaluator, nodes: PrimaryMap::new(), results: Vec::new(), expanded: 0 };
+        let mut graph = Graph { evaluator, computation, nodes: PrimaryMap::new(), results: Vec::new(), expanded: 0 };
         let mut known = FxHashMap::default();
         for &id in instructions {
             let mut operands = SmallVec::<[NodeId; 4]>::new();
@@ -83,6 +99,7 @@ impl<'a> Graph<'a> {
             known.insert(id, node);
             graph.results.extend(live_after(id).then_some((id, node)));
         }
+        graph.swap_transposed_products();
         graph
     }
 
@@ -102,7 +119,17 @@ impl<'a> Graph<'a> {
         self.nodes[id].array.map_or(0, |(_, len)| len)
     }
 
-    fn push(&mut self, kind: Kind<'a>, operands: &[NodeId], site: Site) -> NodeId {
+    /// Those of its instruction, unless it is the part that a view repeats.
+    pub(super) fn dims_of(&self, node: &Node<'_>) -> Dims {
+        let (declared, len) = (self.instruction(node.site).shape.as_array(), node.array.map_or(0, |(_, len)| len));
+        declared.filter(|array| array.elements() == len).map_or(Dims::from_slice(&[len]), |array| array.dims.clone())
+    }
+
+    pub(super) fn is_parameter(&self, id: InstrId) -> bool {
+        matches!(self.instruction((self.computation, id)).op, Op::Parameter(_))
+    }
+
+    pub(super) fn push(&mut self, kind: Kind<'a>, operands: &[NodeId], site: Site) -> NodeId {
         let array = static_array(&self.instruction(site).shape).map(|array| (array.dtype, array.elements()));
         self.nodes.push(Node { kind, operands: SmallVec::from_slice(operands), array, site })
     }
@@ -121,7 +148,10 @@ impl<'a> Graph<'a> {
             (Op::Fusion { calls, .. } | Op::Call(calls), _) if self.expanded < MAX_EXPANDED_INSTRUCTIONS => {
                 self.expand(*calls, operands)
             }
-            _ => self.on_arrays(site, operands).unwrap_or_else(|| self.push(Kind::Evaluate, operands, site)),
+            _ => {
+                let better = self.on_arrays(site, operands).or_else(|| self.in_bulk(site, operands));
+                better.unwrap_or_else(|| self.push(Kind::Evaluate, operands, site))
+            }
         }
     }
 
@@ -174,7 +204,7 @@ impl<'a> Graph<'a> {
         }
         match (&instruction.op, self.evaluator.numerics) {
             (Op::Dot { dims, precision }, Numerics::Exact) if !precision.contains(&Precision::Bf16) => {
-                return Some(self.push(Kind::Dot(dims), operands, site));
+                return Some(self.push(Kind::Dot { dims, is_swapped: false }, operands, site));
             }
             // A fused loop has no place for nudges.
             (_, Numerics::Nudged(_)) => return None,
@@ -185,7 +215,28 @@ impl<'a> Graph<'a> {
         for (operand, _) in full_size.iter_mut().zip(&shapes).filter(|(_, shape)| shape.rank() < result.rank()) {
             *operand = self.restride(*operand, &[], site, |view| view.broadcast(&result.dims, &[]));
         }
-        Some(self.push(Kind::Elementwise(op), &full_size, site))
+        let once = self.before_broadcast(op, &full_size, result, site);
+        Some(once.unwrap_or_else(|| self.push(Kind::Elementwise(op), &full_size, site)))
+    }
+
+    /// Where all operands repeat along some axes, the op on what they repeat, and a view of that.
+    fn before_broadcast(
+        &mut self,
+        op: elementwise::Op,
+        operands: &[NodeId],
+        result: &ArrayShape,
+        site: Site,
+    ) -> Option<NodeId> {
+        let views: Vec<&View> = operands.iter().map(|&it| self.viewed(it).1).collect::<Option<_>>()?;
+        let varies = |&axis: &usize| views.iter().any(|view| !view.repeats_along(axis));
+        let axes: Dims = (0..result.rank()).filter(varies).collect();
+        let dims: Dims = axes.iter().map(|&axis| result.dims[axis]).collect();
+        let len = Some(dims.iter().product()).filter(|&len| len < result.elements())?;
+        let shrunk = |&it: &NodeId| self.restride(it, &result.dims, site, |view| view.select_axes(&axes));
+        let operands = operands.iter().map(shrunk).collect();
+        let once =
+            self.nodes.push(Node { kind: Kind::Elementwise(op), operands, array: Some((result.dtype, len)), site });
+        Some(self.view(once, View::dense(&dims).broadcast(&result.dims, &axes), site))
     }
 
     /// The instruction as a view of its operand.

@@ -1,85 +1,39 @@
-//! From the graph to steps: what is fused, what is stored where, and when it is freed.
+//! From the graph to steps: what each computes, where that is stored, and when it is freed.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use tpusim_tensor::elementwise::{Builder, Term};
+use tpusim_tensor::elementwise::{self, Builder, Term};
 use tpusim_tensor::{DType, View};
 
+use super::Site;
+use super::fusion::{FusedLoop, Fusion, fuse, strided};
 use super::graph::{Graph, Kind, NodeId};
-use super::{Action, Input, Kernel, Location, Plan, Site, Step};
+use super::steps::{Action, Input, Kernel, Location, Reduction, Step, Steps};
 use crate::eval::check_fits;
 use crate::eval::control::blame;
-use crate::{ArrayShape, Result, Shape};
-
-/// A loop runs where its last operation stood, and keeps all its inputs alive until then.
-const MAX_FUSED: usize = 48;
-
-/// How a node's value is needed.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Need {
-    #[default]
-    Never,
-    /// Only within the loop that ends in this node.
-    Within(NodeId),
-    Stored,
-}
+use crate::{Result, Shape};
 
 /// A step that still names nodes.
 struct Draft {
     action: Action,
     inputs: SmallVec<[NodeId; 4]>,
     node: NodeId,
+    further_results: Vec<NodeId>,
 }
 
-pub(super) fn schedule(graph: &Graph<'_>, plan: &mut Plan) -> Result<()> {
-    let (needs, loops) = find_needs(graph);
-    let mut drafts = Vec::new();
-    for id in in_order(graph, &needs) {
+pub(super) fn schedule(graph: &Graph<'_>) -> Result<Steps> {
+    let (fusion, mut drafts) = (fuse(graph), Vec::new());
+    for id in in_order(graph, &fusion) {
         let instruction = graph.instruction(graph.nodes[id].site);
-        drafts.extend(draft(graph, id, &loops).map_err(|error| blame(instruction, error))?);
+        drafts.extend(draft(graph, id, &fusion).map_err(|error| blame(instruction, error))?);
     }
-    Placer::new(graph, &drafts, plan).place(drafts);
-    Ok(())
-}
-
-/// Each node's need, and each loop's members, last first. An elementwise node joins a loop if nothing else reads it.
-fn find_needs(graph: &Graph<'_>) -> (SecondaryMap<NodeId, Need>, FxHashMap<NodeId, Vec<NodeId>>) {
-    let (mut needs, mut loops) = (SecondaryMap::new(), FxHashMap::<_, Vec<_>>::default());
-    graph.results.iter().for_each(|&(_, node)| needs[node] = Need::Stored);
-    for (id, node) in graph.nodes.iter().rev() {
-        let root = match (needs[id], &node.kind) {
-            (_, Kind::Draw) => id,
-            (Need::Never, _) => continue,
-            (Need::Within(root), Kind::Elementwise(_)) if loops[&root].len() < MAX_FUSED => root,
-            _ => id,
-        };
-        if root == id {
-            needs[id] = Need::Stored;
-        }
-        let is_elementwise = matches!(node.kind, Kind::Elementwise(_));
-        if is_elementwise {
-            loops.entry(root).or_default().push(id);
-        }
-        for &operand in &node.operands {
-            let reads_views = is_elementwise || matches!(node.kind, Kind::Dot(_));
-            let (source, view) = if reads_views { strided(graph, operand) } else { (operand, None) };
-            let fuses = is_elementwise && view.is_none() && [Need::Never, Need::Within(root)].contains(&needs[source]);
-            needs[source] = if fuses { Need::Within(root) } else { Need::Stored };
-        }
-    }
-    (needs, loops)
-}
-
-/// As [`Graph::viewed`], but a mere reshape counts as no view.
-fn strided<'a>(graph: &'a Graph<'_>, id: NodeId) -> (NodeId, Option<&'a View>) {
-    let (source, view) = graph.viewed(id);
-    (source, view.filter(|view| !view.is_whole(graph.len(source))))
+    Ok(Placer::new(graph, &drafts).place(drafts))
 }
 
 /// The stored nodes in their order, except that a tuple is taken apart at once. It then lets go of its parts before
 /// one of them is updated, which can so happen in place.
-fn in_order(graph: &Graph<'_>, needs: &SecondaryMap<NodeId, Need>) -> Vec<NodeId> {
+fn in_order(graph: &Graph<'_>, fusion: &Fusion) -> Vec<NodeId> {
     let mut rank: SecondaryMap<NodeId, usize> = SecondaryMap::new();
     for (id, node) in &graph.nodes {
         rank[id] = match node.kind {
@@ -88,12 +42,12 @@ fn in_order(graph: &Graph<'_>, needs: &SecondaryMap<NodeId, Need>) -> Vec<NodeId
             _ => id.index(),
         };
     }
-    let mut order: Vec<NodeId> = graph.nodes.keys().filter(|&id| needs[id] == Need::Stored).collect();
+    let mut order: Vec<NodeId> = graph.nodes.keys().filter(|&id| fusion.has_step[id]).collect();
     order.sort_by_key(|&id| rank[id]);
     order
 }
 
-fn draft(graph: &Graph<'_>, id: NodeId, loops: &FxHashMap<NodeId, Vec<NodeId>>) -> Result<Option<Draft>> {
+fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>> {
     let (node, instruction) = (&graph.nodes[id], graph.instruction(graph.nodes[id].site));
     let operands = SmallVec::from_slice(&node.operands);
     let (action, inputs) = match (&node.kind, &instruction.shape) {
@@ -101,47 +55,94 @@ fn draft(graph: &Graph<'_>, id: NodeId, loops: &FxHashMap<NodeId, Vec<NodeId>>) 
         (Kind::Tuple, _) => (Action::Tuple, operands),
         (Kind::Part(index), _) => (Action::Part(*index), operands),
         (Kind::View(view), _) => (Action::Array(Kernel::Read(view.clone())), operands),
-        (Kind::Elementwise(_), Shape::Array(result)) => fuse(graph, &loops[&id], result)?,
-        (Kind::Dot(dims), Shape::Array(result)) => {
+        (Kind::Elementwise(_) | Kind::Stream(_), _) => {
+            let (fused, mut writer) = (&fusion.loops[&id], LoopWriter::new(graph));
+            writer.add_members(fused)?;
+            let results = || std::iter::once(&id).chain(&fused.further_results);
+            let program = writer.builder.finish(&Vec::from_iter(results().map(|&it| writer.terms[&(it, None)])));
+            let dims = results().map(|&it| graph.dims_of(&graph.nodes[it])).collect();
+            (Action::Array(Kernel::Loop(Box::new(program), dims)), writer.inputs)
+        }
+        (&Kind::Reduce { op, dims, axes }, Shape::Array(result)) => {
+            let (fused, mut writer) = (&fusion.loops[&id], LoopWriter::new(graph));
+            writer.add_members(fused)?;
+            let (terms, wide) = (writer.read(operands[0]), result.dtype.wide());
+            let is_stored = fused.members.is_empty() && strided(graph, operands[0]).1.is_none() && wide == result.dtype;
+            let terms = writer.builder.apply(elementwise::Op::Convert, &[terms], wide)?;
+            let program = (!is_stored).then(|| writer.builder.finish(&[terms]));
+            writer.inputs.push(operands[1]);
+            let reduction = Reduction { program, dims: dims.into(), axes: axes.into(), op };
+            (Action::Array(Kernel::Reduce(Box::new(reduction))), writer.inputs)
+        }
+        (&Kind::ArgExtreme { largest }, _) => (Action::Array(Kernel::ArgExtreme { largest }), operands),
+        (&Kind::Dot { dims, is_swapped }, Shape::Array(result)) => {
             let view = |side: usize| {
                 let declared = graph.instruction((node.site.0, instruction.operands[side])).shape.as_array();
                 let dense = || View::dense(declared.map_or(&[], |array| &array.dims));
                 graph.viewed(node.operands[side]).1.cloned().unwrap_or_else(dense)
             };
-            let kernel = Kernel::Dot(Box::new(([view(0), view(1)], (*dims).clone())), result.dtype);
-            (Action::Array(kernel), operands.iter().map(|&operand| graph.viewed(operand).0).collect())
+            let (sides, dims) = if is_swapped { ([1, 0], dims.swapped()) } else { ([0, 1], dims.clone()) };
+            let kernel = Kernel::Dot(Box::new((sides.map(view), dims)), result.dtype);
+            (Action::Array(kernel), sides.iter().map(|&side| graph.viewed(operands[side]).0).collect())
         }
         _ => (Action::Evaluate, operands),
     };
     if matches!(action, Action::Array(_)) {
         check_fits(&instruction.shape)?;
     }
-    Ok(Some(Draft { action, inputs, node: id }))
+    let further_results = fusion.loops.get(&id).map(|fused| fused.further_results.clone()).unwrap_or_default();
+    Ok(Some(Draft { action, inputs, node: id, further_results }))
 }
 
-fn fuse(graph: &Graph<'_>, members: &[NodeId], result: &ArrayShape) -> Result<(Action, SmallVec<[NodeId; 4]>)> {
-    let dtype = |id: NodeId| graph.nodes[id].array.map_or(DType::Pred, |(dtype, _)| dtype);
-    let (mut builder, mut inputs) = (Builder::default(), SmallVec::new());
-    let mut terms: FxHashMap<(NodeId, Option<&View>), Term> = FxHashMap::default();
-    for &member in members.iter().rev() {
-        let Kind::Elementwise(op) = graph.nodes[member].kind else { continue };
-        let mut operands = SmallVec::<[Term; 3]>::new();
-        for (source, view) in graph.nodes[member].operands.iter().map(|&operand| strided(graph, operand)) {
-            operands.push(*terms.entry((source, view)).or_insert_with(|| {
-                inputs.push(source);
-                builder.input(dtype(source), view)
-            }));
-        }
-        terms.insert((member, None), builder.apply(op, &operands, dtype(member))?);
+struct LoopWriter<'a> {
+    graph: &'a Graph<'a>,
+    builder: Builder,
+    inputs: SmallVec<[NodeId; 4]>,
+    terms: FxHashMap<(NodeId, Option<&'a View>), Term>,
+}
+
+impl<'a> LoopWriter<'a> {
+    fn new(graph: &'a Graph<'a>) -> LoopWriter<'a> {
+        LoopWriter { graph, builder: Builder::default(), inputs: SmallVec::new(), terms: FxHashMap::default() }
     }
-    let program = builder.finish(&[terms[&(members[0], None)]]);
-    Ok((Action::Array(Kernel::Loop(Box::new(program), result.dims.clone())), inputs))
+
+    fn dtype(&self, id: NodeId) -> DType {
+        self.graph.nodes[id].array.map_or(DType::Pred, |(dtype, _)| dtype)
+    }
+
+    fn read(&mut self, operand: NodeId) -> Term {
+        let (source, view) = strided(self.graph, operand);
+        let dtype = self.dtype(source);
+        *self.terms.entry((source, view)).or_insert_with(|| {
+            self.inputs.push(source);
+            self.builder.input(dtype, view)
+        })
+    }
+
+    fn add_members(&mut self, fused: &FusedLoop) -> Result<()> {
+        for &member in fused.members.iter().rev() {
+            let (node, dtype) = (&self.graph.nodes[member], self.dtype(member));
+            let term = match &node.kind {
+                Kind::Elementwise(op) => {
+                    let operands: SmallVec<[Term; 3]> = node.operands.iter().map(|&it| self.read(it)).collect();
+                    self.builder.apply(*op, &operands, dtype)?
+                }
+                Kind::Stream(stream) => {
+                    self.inputs.extend_from_slice(&node.operands);
+                    self.builder.streamed(dtype, stream.clone(), node.operands.len())
+                }
+                _ => unreachable!("nothing else joins a loop"),
+            };
+            self.terms.insert((member, None), term);
+        }
+        Ok(())
+    }
 }
 
 /// Gives values their locations. A temporary serves again after its value's last use.
 struct Placer<'a> {
     graph: &'a Graph<'a>,
-    plan: &'a mut Plan,
+    plan: Steps,
     locations: SecondaryMap<NodeId, Option<Location>>,
     /// The reads still to come. A value that must stay has one more than will ever come.
     uses: SecondaryMap<NodeId, usize>,
@@ -151,7 +152,7 @@ struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    fn new(graph: &'a Graph<'a>, drafts: &[Draft], plan: &'a mut Plan) -> Placer<'a> {
+    fn new(graph: &'a Graph<'a>, drafts: &[Draft]) -> Placer<'a> {
         let (mut locations, mut uses, mut moves) = (SecondaryMap::new(), SecondaryMap::new(), Vec::new());
         drafts.iter().flat_map(|draft| &draft.inputs).for_each(|&input| uses[input] += 1);
         for (id, node) in &graph.nodes {
@@ -169,32 +170,38 @@ impl<'a> Placer<'a> {
                 locations[node] = Some(slot);
             }
         }
-        Placer { graph, plan, locations, uses, free: Vec::new(), moves }
+        Placer { graph, plan: Steps::default(), locations, uses, free: Vec::new(), moves }
     }
 
-    fn place(mut self, drafts: Vec<Draft>) {
+    fn place(mut self, drafts: Vec<Draft>) -> Steps {
         for (id, node) in &self.graph.nodes {
             if let (Some(unread), 0) = (self.locations[id], self.uses[id]) {
-                self.push(Action::Move, SmallVec::new(), unread, node.site);
+                self.push_move(SmallVec::new(), unread, node.site);
             }
         }
-        for Draft { action, inputs, node } in drafts {
+        for Draft { action, inputs, node, further_results } in drafts {
             let inputs = inputs.into_iter().map(|input| self.read(input)).collect();
-            let output = self.locations[node].or_else(|| self.free.pop()).unwrap_or_else(|| {
-                self.plan.temporaries += 1;
-                Location::Temporary(self.plan.temporaries - 1)
-            });
-            self.locations[node] = Some(output);
-            self.push(action, inputs, output, self.graph.nodes[node].site);
+            let (output, site) = (self.locate(node), self.graph.nodes[node].site);
+            let further_outputs = further_results.into_iter().map(|node| self.locate(node)).collect();
+            self.plan.steps.push(Step { action, inputs, output, further_outputs, site });
         }
         for (slot, node) in std::mem::take(&mut self.moves) {
             let input = self.read(node);
-            self.push(Action::Move, smallvec![input], slot, self.graph.nodes[node].site);
+            self.push_move(smallvec![input], slot, self.graph.nodes[node].site);
         }
+        self.plan
     }
 
-    fn push(&mut self, action: Action, inputs: SmallVec<[Input; 4]>, output: Location, site: Site) {
-        self.plan.steps.push(Step { action, inputs, output, site });
+    fn locate(&mut self, node: NodeId) -> Location {
+        let location = self.locations[node].or_else(|| self.free.pop()).unwrap_or_else(|| {
+            self.plan.temporaries += 1;
+            Location::Temporary(self.plan.temporaries - 1)
+        });
+        *self.locations[node].insert(location)
+    }
+
+    fn push_move(&mut self, inputs: SmallVec<[Input; 4]>, output: Location, site: Site) {
+        self.plan.steps.push(Step { action: Action::Move, inputs, output, further_outputs: Vec::new(), site });
     }
 
     fn read(&mut self, id: NodeId) -> Input {

@@ -4,11 +4,12 @@
 //! for each element, and an element that a trip only hands on costs nothing.
 
 use rustc_hash::FxHashSet;
+use tpusim_hlo::eval::HotLoop;
 use tpusim_hlo::{Computation, ComputationId, InstrId, Op, Result};
 
 use super::Assembler;
 use super::frame::{Frame, TO_THE_END};
-use crate::program::{Read, Site, Slot, Step};
+use crate::program::{PlainLoop, Read, Site, Slot, Step};
 
 /// The steps that carry a loop's state from one place to the next.
 #[derive(Default)]
@@ -31,17 +32,26 @@ impl<'a> Assembler<'a> {
     ) -> Result<()> {
         let (mut condition, mut body) = (self.frame(condition, frame.depth + 1)?, self.frame(body, frame.depth + 1)?);
         let (state, ends) = (self.code.slots, (frame.operand(at, 0), frame.slot(at)));
-        let handovers = if stays_apart(condition.computation, body.computation) {
+        let is_apart = stays_apart(condition.computation, body.computation);
+        let handovers = if is_apart {
             self.code.slots += next_state(body.computation).len();
             Handovers::of_elements(state, ends, &mut condition, &mut body)
         } else {
             self.code.slots += 1;
             Handovers::of_whole(state, ends, &condition, &body)
         };
+        let state = state..self.code.slots;
 
         let block = self.open_block(frame.site(at), None);
         self.code.steps.extend(handovers.into_loop);
         let test = self.emit(Step::EnterLoop { block }) + 1;
+        let (only_computes, given_trips) = (is_pure(&condition) && is_pure(&body), frame.computation[at].given_trips);
+        let is_discreet = || {
+            given_trips.is_none()
+                && keeps_its_values(&condition, Some(condition.computation.root))
+                && keeps_its_values(&body, None)
+        };
+        let shortcut = (only_computes || is_discreet()).then(|| self.emit(Step::Jump(test + 1)));
         self.code.steps.extend(handovers.into_condition);
         self.computation(&condition)?;
         self.code.steps.extend(handovers.out_of_condition);
@@ -55,7 +65,17 @@ impl<'a> Assembler<'a> {
         self.code.steps.extend(handovers.out_of_loop);
 
         self.code.blocks[block].steps.end = end;
-        match frame.computation[at].given_trips {
+        if let Some(shortcut) = shortcut {
+            let needed = |id, at| {
+                let frame = if id == body.id { &body } else { &condition };
+                frame.computed[at] && takes_fixed_time(&frame.computation[at].op)
+            };
+            let tested = given_trips.is_none().then_some(condition.id);
+            let values = HotLoop::new(self.module, tested, body.id, needed, self.numerics);
+            let plain = Box::new(PlainLoop { block, trip: shortcut + 1..end, decision, state, is_apart, values });
+            self.code.steps[shortcut] = if only_computes { Step::Hurry(plain) } else { Step::Lap(plain) };
+        }
+        match given_trips {
             Some(trips) => self.code.steps[decision] = Step::LeaveAfter { block, trips, end },
             None => self.decide(decision, frame.site(at), condition.root(), vec![decision + 1, end]),
         }
@@ -127,6 +147,24 @@ impl Handovers {
             ..Handovers::default()
         }
     }
+}
+
+fn takes_fixed_time(op: &Op) -> bool {
+    op.is_self_contained() && !matches!(op, Op::CopyStart | Op::CopyDone)
+}
+
+fn is_pure(frame: &Frame<'_>) -> bool {
+    frame.computation.instructions.values().all(|instruction| takes_fixed_time(&instruction.op))
+}
+
+/// Whether it is pure but for transfers that carry no value which this run computes, unless that is `predicate`.
+fn keeps_its_values(frame: &Frame<'_>, predicate: Option<InstrId>) -> bool {
+    frame.computation.instructions.iter().all(|(at, instruction)| match instruction.op {
+        Op::Send(_) => !frame.computed[instruction.operands[0]] || Some(instruction.operands[0]) == predicate,
+        Op::RecvDone(_) => !frame.computed[at],
+        Op::SendDone(_) | Op::Recv(_) => true,
+        ref op => takes_fixed_time(op),
+    })
 }
 
 /// Whether the state is never wanted whole within the loop.

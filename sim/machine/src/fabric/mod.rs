@@ -4,6 +4,8 @@
 //! wait, then the wire, which the cores of a chip share. On the host a thread converts its layout. To the host the link
 //! comes first; to the device, last.
 
+mod survey;
+
 use std::collections::VecDeque;
 
 use tpusim_hlo::ArrayShape;

@@ -1,0 +1,235 @@
+"""Kinds of JAX program: `python programs.py DIR NAME` writes one to DIR and times it on XLA's CPU backend."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from stopwatch import report, timed
+
+Program = tuple[Callable[..., Any], list[Any]]
+A = jax.Array
+rng = np.random.default_rng(0)
+
+
+def normal(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    return (rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(shape[-1]))).astype(dtype)
+
+
+def norm(x: A) -> A:
+    return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+
+
+def descend(loss: Callable[..., A]) -> Callable[..., Any]:
+    return lambda weights, *batch: jax.tree.map(lambda w, g: w - 0.01 * g, weights, jax.grad(loss)(weights, *batch))
+
+
+def transformer(dtype: Any) -> Program:
+    def layer(x: A, w: dict[str, A]) -> tuple[A, None]:
+        q, k, v = jnp.split((norm(x) @ w["qkv"]).reshape(*x.shape[:2], 12, 64), 3, 2)
+        x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ w["out"]
+        return x + jax.nn.gelu(norm(x) @ w["up"]) @ w["down"], None
+
+    shapes = {"qkv": (256, 768), "out": (256, 256), "up": (256, 1024), "down": (1024, 256)}
+    weights = {name: normal(4, *shape, dtype=dtype) for name, shape in shapes.items()}
+    return descend(lambda w, x: (lax.scan(layer, x, w)[0] ** 2).mean()), [weights, normal(2, 256, 256, dtype=dtype)]
+
+
+def transformer_training() -> Program:
+    return transformer(np.float32)
+
+
+def transformer_bf16() -> Program:
+    return transformer(jnp.bfloat16)
+
+
+def convnet_training() -> Program:
+    def loss(kernels: list[A], x: A) -> A:
+        for kernel in kernels:
+            x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+            x = jax.nn.relu((x - x.mean((0, 1, 2))) * lax.rsqrt(x.var((0, 1, 2)) + 1e-5))
+            x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        return (x * x).mean()
+
+    return descend(loss), [[normal(3, 3, 3, 32), normal(3, 3, 32, 64), normal(3, 3, 64, 128)], normal(32, 32, 32, 3)]
+
+
+def decoding() -> Program:
+    def decode(w: dict[str, A], cache: A) -> Any:
+        def step(state: tuple[A, A], at: A) -> tuple[tuple[A, A], A]:
+            token, cache = state
+            x = w["table"][token]
+            cache = cache.at[at].set(x @ w["key"])
+            x += jax.nn.softmax(jnp.where(jnp.arange(256) <= at, cache @ x, -1e9)) @ cache
+            token = jnp.argmax(w["table"] @ (x + jax.nn.silu(norm(x) @ w["up"]) @ w["down"]))
+            return (token, cache), token
+
+        return lax.scan(step, (jnp.int32(1), cache), jnp.arange(64))[1]
+
+    shapes = {"table": (4096, 512), "key": (512, 512), "up": (512, 2048), "down": (2048, 512)}
+    return decode, [{name: normal(*shape) for name, shape in shapes.items()}, normal(256, 512)]
+
+
+def lstm_training() -> Program:
+    def loss(w: A, xs: A) -> A:
+        def cell(state: tuple[A, A], x: A) -> tuple[tuple[A, A], A]:
+            i, f, g, o = jnp.split(jnp.concatenate([x, state[0]], 1) @ w, 4, 1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), c
+
+        return lax.scan(cell, (xs[0], xs[0]), xs)[1].mean()
+
+    return descend(loss), [normal(256, 512), normal(200, 16, 128)]
+
+
+def embedding_training() -> Program:
+    loss = lambda table, ids: jnp.tanh(table[ids].sum(1)).sum()
+    return descend(loss), [normal(100_000, 64), rng.integers(0, 100_000, (4096, 32), np.int32)]
+
+
+def adam_update() -> Program:
+    def update(w: A, m: A, v: A, g: A) -> tuple[A, A, A]:
+        m, v = 0.9 * m + 0.1 * g, 0.99 * v * v + 0.01 * g * g
+        return w - 1e-3 * m / (jnp.sqrt(v) + 1e-8), m, v
+
+    return update, [normal(2048, 4096) for _ in range(4)]
+
+
+def dropout_bits() -> Program:
+    drop = lambda x, seed: jnp.where(jax.random.bernoulli(jax.random.key(seed), 0.9, x.shape), x, 0)
+    return drop, [normal(2048, 2048), np.int32(3)]
+
+
+def sampling_sort() -> Program:
+    return lambda x: (jnp.cumsum(jnp.sort(jax.nn.softmax(x)), 1), lax.top_k(x, 40)), [normal(16, 32_000)]
+
+
+def scalar_loop() -> Program:
+    def pendulum(_: A, state: tuple[A, A]) -> tuple[A, A]:
+        speed = state[1] - 0.01 * jnp.sin(state[0])
+        return state[0] + 0.01 * speed, speed
+
+    return lambda x: lax.fori_loop(0, 200_000, pendulum, (x, x)), [normal(8)]
+
+
+def heat_stencil() -> Program:
+    def step(_: A, u: A) -> A:
+        around = jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0) + jnp.roll(u, 1, 1) + jnp.roll(u, -1, 1)
+        return u + 0.1 * (around - 4 * u)
+
+    return lambda u: lax.fori_loop(0, 100, step, u), [normal(512, 512)]
+
+
+def wave_stencil() -> Program:
+    def step(_: A, state: tuple[A, A]) -> tuple[A, A]:
+        old, u = state
+        p = jnp.pad(u, 1)
+        around = p[2:, 1:-1, 1:-1] + p[:-2, 1:-1, 1:-1] + p[1:-1, 2:, 1:-1] + p[1:-1, :-2, 1:-1]
+        return u, 2 * u - old + 0.1 * (around + p[1:-1, 1:-1, 2:] + p[1:-1, 1:-1, :-2] - 6 * u)
+
+    return lambda u: lax.fori_loop(0, 40, step, (u, u))[1], [normal(96, 96, 96)]
+
+
+def jacobi_stencil() -> Program:
+    def step(_: A, u: A) -> A:
+        return u.at[1:-1, 1:-1].set(0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]))
+
+    return lambda u: lax.fori_loop(0, 400, step, u), [normal(256, 256)]
+
+
+def graph_training() -> Program:
+    def loss(weights: list[A], x: A, senders: A, receivers: A) -> A:
+        for weight in weights:
+            scores = jnp.exp(jnp.tanh((x[senders] * x[receivers]).sum(1)))
+            shares = scores / jax.ops.segment_sum(scores, receivers, len(x))[receivers]
+            x = jax.nn.relu(jax.ops.segment_sum(x[senders] * shares[:, None], receivers, len(x)) @ weight)
+        return (x * x).mean()
+
+    edges = rng.integers(0, 10_000, (2, 100_000), np.int32)
+    return descend(loss), [[normal(64, 64) for _ in range(2)], normal(10_000, 64), *edges]
+
+
+def metropolis_sampler() -> Program:
+    def energy(x: A) -> A:
+        return (x * x).sum() / 2 + jnp.cos(3 * x).sum()
+
+    def step(x: A, key: A) -> tuple[A, A]:
+        move, coin = jax.random.split(key)
+        proposal = x + 0.3 * jax.random.normal(move, x.shape)
+        x = jnp.where(jnp.log(jax.random.uniform(coin)) < energy(x) - energy(proposal), proposal, x)
+        return x, x
+
+    return lambda x, seed: lax.scan(step, x, jax.random.split(jax.random.key(seed), 5000))[1], [normal(10), np.int32(1)]
+
+
+def langevin_sampler() -> Program:
+    def sample(weights: list[A], x: A, seed: A) -> Any:
+        def step(x: A, key: A) -> tuple[A, None]:
+            score = jax.nn.silu(x @ weights[0]) @ weights[1] - x
+            return x + 0.01 * score + 0.14 * jax.random.normal(key, x.shape), None
+
+        return lax.scan(step, x, jax.random.split(jax.random.key(seed), 100))[0]
+
+    return sample, [[normal(32, 128), normal(128, 32)], normal(512, 32), np.int32(1)]
+
+
+def n_bodies() -> Program:
+    def step(_: A, state: tuple[A, A]) -> tuple[A, A]:
+        apart = state[0][None] - state[0][:, None]
+        speed = state[1] + 0.01 * (apart * ((apart * apart).sum(2, keepdims=True) + 0.1) ** -1.5).sum(1)
+        return state[0] + 0.01 * speed, speed
+
+    return lambda x: lax.fori_loop(0, 10, step, (x, x)), [normal(512, 3)]
+
+
+def k_means() -> Program:
+    def cluster(points: A) -> Any:
+        def step(_: A, centres: A) -> A:
+            nearest = jnp.argmin((centres * centres).sum(1) - 2 * points @ centres.T, 1)
+            counts = jnp.zeros(len(centres)).at[nearest].add(1.0)
+            return jax.ops.segment_sum(points, nearest, len(centres)) / jnp.maximum(counts, 1)[:, None]
+
+        return lax.fori_loop(0, 10, step, points[:64])
+
+    return cluster, [normal(20_000, 32)]
+
+
+def kalman_filter() -> Program:
+    def smooth(model: A, readings: A) -> Any:
+        def step(state: tuple[A, A], reading: A) -> tuple[tuple[A, A], A]:
+            mean, spread = model @ state[0], model @ state[1] @ model.T + 0.1 * jnp.eye(4)
+            gain = spread[:, 0] / (spread[0, 0] + 1)
+            mean += gain * (reading - mean[0])
+            return (mean, spread - jnp.outer(gain, spread[0])), mean
+
+        return lax.scan(step, (jnp.zeros(4), jnp.eye(4)), readings)[1]
+
+    return smooth, [normal(4, 4) / 2, normal(20_000)]
+
+
+PROGRAMS = [
+    transformer_training, transformer_bf16, convnet_training, decoding, lstm_training, embedding_training, adam_update,
+    dropout_bits, sampling_sort, scalar_loop, heat_stencil, wave_stencil, jacobi_stencil, graph_training,
+    metropolis_sampler, langevin_sampler, n_bodies, k_means, kalman_filter,
+]  # fmt: skip
+
+
+def main(folder: Path, name: str) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    function, args = next(make for make in PROGRAMS if make.__name__ == name)()
+    jitted, on_cpu = jax.jit(function, keep_unused=True), jax.device_put(args)
+    (folder / f"{name}.hlo").write_text(jitted.trace(*args).lower(lowering_platforms=("tpu",)).as_text("hlo"))
+    # NumPy's files have no bfloat16.
+    arrays = [leaf.astype("f4") if leaf.dtype == jnp.bfloat16 else leaf for leaf in jax.tree.leaves(args)]
+    np.savez(folder / f"{name}.npz", **{f"arg{i}": array for i, array in enumerate(arrays)})
+    jax.block_until_ready(jitted(*on_cpu))
+    steps = [timed(lambda: jax.block_until_ready(jitted(*on_cpu))) for _ in range(6)]
+    report(later=min(steps, key=lambda step: step["wall"]))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])

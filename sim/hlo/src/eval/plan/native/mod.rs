@@ -1,0 +1,198 @@
+//! Runs and loops as machine code: when they are compiled, and how values get in and out.
+
+mod held;
+mod translate;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cranelift_entity::EntityRef;
+use smallvec::SmallVec;
+use tpusim_native::{Array, Code, MOST_ELEMENTS};
+use tpusim_tensor::{DType, Dims, Tensor};
+
+use self::held::{Held, Memory};
+use self::translate::translate;
+use super::graph::{Graph, Kind};
+use crate::eval::Numerics;
+use crate::{InstrId, Op, Value};
+
+/// Counts runs until interpreting them has cost about what compiling does.
+pub(super) struct Warmth {
+    /// Roughly the instructions of the CPU that a run would become.
+    pub size: usize,
+    runs_to_go: AtomicUsize,
+    compiled: OnceLock<Option<Compiled>>,
+}
+
+impl Warmth {
+    /// `None` if it is plain that the graphs can't become machine code.
+    pub fn of(graphs: &[&Graph<'_>]) -> Option<Warmth> {
+        /// What compiling costs at least, and for each instruction, in interpreted nodes.
+        const COST: (usize, usize) = (4000, 150);
+        const MOST_SIZE: usize = 8000;
+        let (mut nodes, mut size) = (1, 1);
+        for (graph, node) in graphs.iter().flat_map(|graph| graph.nodes.values().map(move |node| (graph, node))) {
+            let len = node.array.map_or(1, |(_, len)| len);
+            match (&node.kind, &graph.instruction(node.site).op) {
+                _ if matches!(graph.evaluator.numerics, Numerics::Nudged(_)) => return None,
+                (Kind::Slot { .. } | Kind::Constant(_) | Kind::View(_) | Kind::Tuple | Kind::Part(_), _) => continue,
+                (Kind::Evaluate, Op::DynamicUpdateSlice | Op::Scatter { .. }) => size += 8,
+                (Kind::Elementwise(_) | Kind::Dot { .. } | Kind::Evaluate, _) if len <= MOST_ELEMENTS => {
+                    size += len.div_ceil(4)
+                }
+                _ => return None,
+            }
+            nodes += 1;
+        }
+        let runs_to_go = AtomicUsize::new((COST.0 + COST.1 * size) / nodes);
+        (size <= MOST_SIZE).then(|| Warmth { size, runs_to_go, compiled: OnceLock::new() })
+    }
+
+    /// Counts a run.
+    #[inline]
+    pub fn compiled(&self, compile: impl FnOnce() -> Option<Compiled>) -> Option<&Compiled> {
+        match self.runs_to_go.load(Ordering::Relaxed) {
+            0 => self.compiled.get_or_init(compile).as_ref(),
+            runs => {
+                self.runs_to_go.store(runs - 1, Ordering::Relaxed);
+                None
+            }
+        }
+    }
+
+    pub fn warm_up(&self) {
+        self.runs_to_go.store(0, Ordering::Relaxed);
+    }
+
+    pub fn is_compiled(&self) -> bool {
+        matches!(self.compiled.get(), Some(Some(_)))
+    }
+}
+
+pub(super) struct Compiled {
+    code: Code,
+    /// For each tensor of the code.
+    origins: Vec<Origin>,
+    /// The given values that were absent when it was compiled.
+    absent: Vec<Path>,
+    outcomes: Vec<Outcome>,
+}
+
+/// An index into the given values, and then into each tuple on the way.
+type Path = SmallVec<[usize; 2]>;
+
+enum Origin {
+    Given(Path, DType, usize),
+    Constant(Tensor),
+    Blank(DType, Dims),
+}
+
+enum Outcome {
+    Absent,
+    Tensor(usize, Dims),
+    Tuple(Vec<Outcome>),
+}
+
+impl Compiled {
+    /// What the code runs on, unless `given` differs in form from what it was compiled for.
+    #[inline]
+    pub fn tensors(&self, given: &[Value]) -> Option<SmallVec<[Tensor; 8]>> {
+        let at = |path: &Path| {
+            path[1..].iter().try_fold(&given[path[0]], |value, &index| match value {
+                Value::Tuple(parts) => parts.get(index),
+                _ => None,
+            })
+        };
+        self.absent.iter().try_for_each(|path| matches!(at(path), Some(Value::Absent)).then_some(()))?;
+        let mut tensors = SmallVec::with_capacity(self.origins.len());
+        for origin in &self.origins {
+            tensors.push(match origin {
+                Origin::Given(path, dtype, len) => {
+                    at(path)?.as_tensor().filter(|it| it.dtype() == *dtype && it.len() == *len)?.clone()
+                }
+                Origin::Constant(tensor) => tensor.clone(),
+                Origin::Blank(dtype, dims) => Tensor::blank(*dtype, dims),
+            });
+        }
+        Some(tensors)
+    }
+
+    pub fn run(&self, tensors: &mut [Tensor], most_trips: u64) -> u64 {
+        self.code.run(tensors, most_trips)
+    }
+
+    pub fn results(&self, tensors: &[Tensor]) -> impl Iterator<Item = Value> {
+        self.outcomes.iter().map(|outcome| outcome.value(tensors))
+    }
+}
+
+impl Outcome {
+    fn value(&self, tensors: &[Tensor]) -> Value {
+        match self {
+            Outcome::Absent => Value::Absent,
+            Outcome::Tensor(index, dims) => Value::Array(tensors[*index].clone().reshaped(dims)),
+            Outcome::Tuple(parts) => Value::Tuple(parts.iter().map(|part| part.value(tensors)).collect()),
+        }
+    }
+}
+
+/// The results are those of the graph. The code is for operands of the form that `slots` now has.
+pub(super) fn compile_run(graph: &Graph<'_>, slots: &[Value]) -> Option<Compiled> {
+    let (code, (memory, outcomes)) = Code::compile(|emitter| {
+        let mut memory = Memory::default();
+        let mut slot = |emitter: &mut _, memory: &mut Memory, id: InstrId| {
+            memory.take_in(emitter, &slots[id.index()], Path::from_slice(&[id.index()]))
+        };
+        let results = translate(graph, emitter, &mut memory, &mut slot)?;
+        let outcomes = results.iter().map(|result| memory.hand_out(emitter, result)).collect::<Option<_>>()?;
+        Some((memory, outcomes))
+    })?;
+    Some(memory.compiled(code, outcomes))
+}
+
+/// The results take the places of `state`. Each graph has its computation's root as its one result, if that is needed.
+pub(super) fn compile_loop(
+    condition: Option<&Graph<'_>>,
+    body: &Graph<'_>,
+    state: &[Value],
+    is_apart: bool,
+) -> Option<Compiled> {
+    let (code, (memory, outcomes)) = Code::compile(|emitter| {
+        let mut memory = Memory::default();
+        let given =
+            state.iter().enumerate().map(|(index, value)| memory.take_in(emitter, value, Path::from_slice(&[index])));
+        let given = Held::Tuple(given.collect::<Option<_>>()?);
+        let mut first = Vec::new();
+        memory.load_small(emitter, &given, &mut first)?;
+
+        let call =
+            |graph: &Graph<'_>, emitter: &mut tpusim_native::Emitter<'_>, memory: &mut Memory, present: &[Array]| {
+                let whole = memory.with_small(&given, &mut present.iter())?;
+                let whole = if is_apart { whole } else { whole.part(0)? };
+                let mut slot = |_: &mut _, _: &mut Memory, id: InstrId| {
+                    Some(if graph.is_parameter(id) { whole.clone() } else { Held::Absent })
+                };
+                translate(graph, emitter, memory, &mut slot)?.pop()
+            };
+        let last = emitter.repeat(
+            &first,
+            &mut memory,
+            |emitter, memory, present| match condition {
+                Some(condition) => {
+                    let holds = call(condition, emitter, memory, present)?;
+                    memory.array(emitter, &holds).filter(|_| memory.is_untouched())
+                }
+                None => Array::constant(&Tensor::from_bools(&[], &[true])),
+            },
+            |emitter, memory, present| {
+                let next = call(body, emitter, memory, present)?;
+                memory.next_trip(emitter, &given, &if is_apart { next } else { Held::Tuple(vec![next]) })
+            },
+        )?;
+        let Held::Tuple(last) = memory.with_small(&given, &mut last.iter())? else { return None };
+        let outcomes = last.iter().map(|element| memory.hand_out(emitter, element)).collect::<Option<_>>()?;
+        Some((memory, outcomes))
+    })?;
+    Some(memory.compiled(code, outcomes))
+}

@@ -1,0 +1,207 @@
+//! The steps of a plan, and their interpreter.
+
+use std::mem::take;
+
+use smallvec::SmallVec;
+use tpusim_tensor::combine::Combiner;
+use tpusim_tensor::elementwise::Program;
+use tpusim_tensor::product::{self, Factor};
+use tpusim_tensor::spec::{BinaryOp, DotDims};
+use tpusim_tensor::{DType, Dims, Tensor, View, reduce};
+
+use super::Site;
+use crate::eval::control::blame;
+use crate::eval::{Evaluator, part};
+use crate::{Error, Result, Value};
+
+/// This many live on the stack, so that a small loop's trip allocates nothing for them.
+const FEW_TEMPORARIES: usize = 2;
+
+#[derive(Default)]
+pub(super) struct Steps {
+    pub steps: Vec<Step>,
+    pub constants: Vec<Value>,
+    pub temporaries: usize,
+}
+
+pub(super) struct Step {
+    pub action: Action,
+    pub inputs: SmallVec<[Input; 4]>,
+    pub output: Location,
+    /// Only a loop has any.
+    pub further_outputs: Vec<Location>,
+    pub site: Site,
+}
+
+pub(super) enum Action {
+    /// Hands its one input on; with none, it empties the output.
+    Move,
+    Tuple,
+    Part(usize),
+    /// Any instruction, as it stands.
+    Evaluate,
+    Array(Kernel),
+}
+
+/// Work on arrays whose sizes are known in advance.
+pub(super) enum Kernel {
+    Read(View),
+    /// With the dimensions of each result.
+    Loop(Box<Program>, SmallVec<[Dims; 1]>),
+    Dot(Box<([View; 2], DotDims)>, DType),
+    Reduce(Box<Reduction>),
+    ArgExtreme {
+        largest: bool,
+    },
+}
+
+/// Its last input is the initial value.
+pub(super) struct Reduction {
+    /// Yields the elements from the other inputs. Without it they are the first input.
+    pub program: Option<Program>,
+    pub dims: Dims,
+    pub axes: Dims,
+    pub op: BinaryOp,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Input {
+    pub location: Location,
+    /// Nothing reads it afterwards.
+    pub is_last: bool,
+    /// The number of elements that a [`Kernel`] was prepared for.
+    pub len: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Location {
+    Slot(usize),
+    Temporary(usize),
+    Constant(usize),
+}
+
+impl Steps {
+    pub fn run(&self, slots: &mut [Value], evaluator: Evaluator<'_>) -> Result<()> {
+        if self.temporaries <= FEW_TEMPORARIES {
+            self.run_with(slots, &mut [const { Value::Absent }; FEW_TEMPORARIES], evaluator)
+        } else {
+            self.run_with(slots, &mut vec![Value::Absent; self.temporaries], evaluator)
+        }
+    }
+
+    fn run_with(&self, slots: &mut [Value], temporaries: &mut [Value], evaluator: Evaluator<'_>) -> Result<()> {
+        let mut store = Store { slots, temporaries, constants: &self.constants };
+        for step in &self.steps {
+            let within = || &evaluator.computations[step.site.0];
+            let mut further = Vec::new();
+            let value = match &step.action {
+                Action::Move => step.inputs.first().map(|&input| store.fetch(input)).unwrap_or_default(),
+                Action::Tuple => Value::Tuple(step.inputs.iter().map(|&input| store.fetch(input)).collect()),
+                Action::Part(index) => part(store.get(step.inputs[0].location), *index),
+                Action::Evaluate => {
+                    let mut operands: SmallVec<[Value; 4]> = SmallVec::new();
+                    step.inputs.iter().for_each(|&input| operands.push(store.fetch(input)));
+                    evaluator.instruction(within(), &within()[step.site.1], &mut operands)?
+                }
+                Action::Array(kernel) => {
+                    let value = kernel.run(&step.inputs, &store, &mut further);
+                    value.map_err(|error| blame(&within()[step.site.1], error))?
+                }
+            };
+            if let Action::Part(_) | Action::Array(_) = step.action {
+                store.release(&step.inputs);
+            }
+            store.set(step.output, value);
+            for &location in step.further_outputs.iter().rev() {
+                store.set(location, further.pop().map_or(Value::Absent, Value::Array));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Kernel {
+    /// Gives the first result, and leaves any others in `further`.
+    #[inline]
+    fn run(&self, inputs: &[Input], store: &Store<'_>, further: &mut Vec<Tensor>) -> Result<Value> {
+        let mut tensors: SmallVec<[&Tensor; 8]> = SmallVec::new();
+        for input in inputs {
+            match store.get(input.location) {
+                Value::Array(tensor) if tensor.len() == input.len => tensors.push(tensor),
+                Value::Array(_) => {
+                    return Err(Error::new("an operand is smaller than its shape, which has no bounds"));
+                }
+                _ => return Ok(Value::Absent),
+            }
+        }
+        Ok(Value::Array(match self {
+            Kernel::Read(view) => tensors[0].read(view),
+            Kernel::Loop(program, dims) if let [dims] = &dims[..] => program.run_single(&tensors, dims)?,
+            Kernel::Loop(program, dims) => {
+                further
+                    .extend(program.run(&tensors, &dims[0])?.into_iter().zip(dims).map(|(x, dims)| x.reshaped(dims)));
+                further.remove(0)
+            }
+            Kernel::Dot(dot, dtype) => {
+                let [lhs, rhs] = [0, 1].map(|side| Factor { tensor: tensors[side], view: &dot.0[side] });
+                product::dot(lhs, rhs, &dot.1, *dtype)
+            }
+            Kernel::Reduce(reduction) => reduction.run(&tensors)?,
+            Kernel::ArgExtreme { largest } => {
+                return Ok(Value::Tuple(reduce::arg_extreme(tensors[0], *largest).map(Value::Array).into()));
+            }
+        }))
+    }
+}
+
+impl Reduction {
+    fn run(&self, tensors: &[&Tensor]) -> Result<Tensor> {
+        let (Reduction { dims, axes, op, .. }, init) = (self, tensors[tensors.len() - 1]);
+        let Some(program) = &self.program else {
+            let x = tensors[0].clone().reshaped(dims);
+            return Ok(reduce::reduce(&[x], std::slice::from_ref(init), axes, Combiner::Binary(*op))?.remove(0));
+        };
+        reduce::reduce_yield((program, tensors), dims, init, axes, *op)
+    }
+}
+
+struct Store<'a> {
+    slots: &'a mut [Value],
+    temporaries: &'a mut [Value],
+    constants: &'a [Value],
+}
+
+impl Store<'_> {
+    #[inline]
+    fn get(&self, location: Location) -> &Value {
+        match location {
+            Location::Slot(index) => &self.slots[index],
+            Location::Temporary(index) => &self.temporaries[index],
+            Location::Constant(index) => &self.constants[index],
+        }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, location: Location, value: Value) {
+        match location {
+            Location::Slot(index) => self.slots[index] = value,
+            Location::Temporary(index) => self.temporaries[index] = value,
+            Location::Constant(_) => {}
+        }
+    }
+
+    /// Frees the inputs that have been read for the last time.
+    #[inline]
+    fn release(&mut self, inputs: &[Input]) {
+        inputs.iter().filter(|input| input.is_last).for_each(|input| self.set(input.location, Value::Absent));
+    }
+
+    #[inline]
+    fn fetch(&mut self, input: Input) -> Value {
+        match input.location {
+            Location::Slot(index) if input.is_last => take(&mut self.slots[index]),
+            Location::Temporary(index) if input.is_last => take(&mut self.temporaries[index]),
+            location => self.get(location).clone(),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Makes machine code, and runs it. This is the crate's only `unsafe`.
+
+use std::cell::RefCell;
+use std::sync::Mutex;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, types};
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::Module;
+use tpusim_tensor::elementwise::Kernel;
+use tpusim_tensor::{DType, Tensor};
+
+use crate::{Emitter, MOST_ELEMENTS};
+
+/// What the code takes one of its tensors to be.
+pub(crate) struct Demand {
+    pub dtype: DType,
+    pub len: usize,
+    pub is_written: bool,
+}
+
+/// Where the code and a kernel meet: a row for the result, and one for each operand.
+#[repr(C, align(64))]
+pub(crate) struct Exchange([[u64; MOST_ELEMENTS]; Exchange::ROWS]);
+
+impl Exchange {
+    pub const ROWS: usize = 4;
+    pub const ROW_BYTES: usize = size_of::<Exchange>() / Exchange::ROWS;
+}
+
+thread_local! {
+    static EXCHANGE: RefCell<Box<Exchange>> = RefCell::new(Box::new(Exchange([[0; MOST_ELEMENTS]; Exchange::ROWS])));
+}
+
+pub(crate) struct KernelCall {
+    pub kernel: Kernel,
+    /// How much of each row counts.
+    pub bytes: [usize; Exchange::ROWS],
+}
+
+pub(crate) extern "C" fn call_kernel(call: &KernelCall, Exchange([out, operands @ ..]): &mut Exchange) {
+    let inputs = [0, 1, 2].map(|index| &cast_slice(&operands[index])[..call.bytes[index + 1]]);
+    call.kernel.apply(&mut cast_slice_mut(out)[..call.bytes[0]], &inputs);
+}
+
+type Function = unsafe extern "C" fn(*const *const u8, &mut Exchange, *const KernelCall, u64) -> u64;
+
+pub struct Code {
+    function: Function,
+    demands: Vec<Demand>,
+    calls: Vec<KernelCall>,
+    _pages: Pages,
+}
+
+/// Holds the function. The lock only makes it shareable.
+struct Pages(Mutex<Option<JITModule>>);
+
+impl Code {
+    /// Compiles what `write` emits. `None` if that gives up, if Cranelift has no back end for this CPU, or if the system
+    /// grants no executable memory.
+    pub fn compile<R>(write: impl FnOnce(&mut Emitter<'_>) -> Option<R>) -> Option<(Code, R)> {
+        let mut pages = Pages(Mutex::new(Some(new_module()?)));
+        let module = pages.0.get_mut().ok()?.as_mut()?;
+        let (mut context, mut variables) = (module.make_context(), FunctionBuilderContext::new());
+        context.func.signature.params.extend([AbiParam::new(types::I64); 4]);
+        context.func.signature.returns.push(AbiParam::new(types::I64));
+        let mut builder = FunctionBuilder::new(&mut context.func, &mut variables);
+        let entry = builder.create_block();
+        builder.append_block_params_for_function_params(entry);
+        builder.switch_to_block(entry);
+        let [buffers, exchange, calls_table, most_trips] = *builder.block_params(entry).as_array()?;
+        let (demands, calls) = (Vec::new(), Vec::new());
+        let mut emitter = Emitter { builder, buffers, exchange, calls_table, most_trips, trips: None, demands, calls };
+        let written = write(&mut emitter)?;
+
+        let Emitter { mut builder, trips, demands, calls, .. } = emitter;
+        builder.ins().return_(&[trips.unwrap_or(most_trips)]);
+        builder.seal_all_blocks();
+        builder.finalize(module.target_config());
+        let id = module.declare_anonymous_function(&context.func.signature).ok()?;
+        let defined = module.define_function(id, &mut context);
+        debug_assert!(defined.is_ok(), "{defined:?}");
+        defined.and_then(|()| module.finalize_definitions()).ok()?;
+        // SAFETY: the function was declared with these four 64-bit parameters and this result, in the platform's convention.
+        #[expect(unsafe_code, reason = "only a cast makes machine code a function")]
+        let function = unsafe { std::mem::transmute::<*const u8, Function>(module.get_finalized_function(id)) };
+        Some((Code { function, demands, calls, _pages: pages }, written))
+    }
+
+    /// Runs the code on `tensors`, and gives the trips that its loop took. Those that it writes are copied first if
+    /// they are shared. Panics unless each is as [`Emitter::tensor`] declared it.
+    pub fn run(&self, tensors: &mut [Tensor], most_trips: u64) -> u64 {
+        assert_eq!(tensors.len(), self.demands.len());
+        let mut addresses = smallvec::SmallVec::<[*const u8; 16]>::new();
+        for (tensor, demand) in tensors.iter_mut().zip(&self.demands) {
+            assert!(tensor.dtype() == demand.dtype && tensor.len() == demand.len);
+            addresses.push(if demand.is_written { tensor.bytes_mut().as_mut_ptr() } else { tensor.bytes().as_ptr() });
+        }
+        // SAFETY: each load and store was checked against the lengths that are asserted above, and only tensors that own
+        // their data are written. The code lives as long as `self`, and hands `call_kernel` its two references.
+        #[expect(unsafe_code, reason = "the compiler can't check machine code")]
+        EXCHANGE.with_borrow_mut(|exchange| unsafe {
+            (self.function)(addresses.as_ptr(), exchange, self.calls.as_ptr(), most_trips)
+        })
+    }
+}
+
+fn new_module() -> Option<JITModule> {
+    let mut flags = settings::builder();
+    let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
+    let probes = [("enable_probestack", "true"), ("probestack_strategy", "inline")];
+    for (name, value) in [("opt_level", "speed"), ("enable_verifier", verifies)].into_iter().chain(probes) {
+        flags.set(name, value).ok()?;
+    }
+    let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
+    let is_usual = isa.pointer_type() == types::I64 && cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+    is_usual.then(|| JITModule::new(JITBuilder::with_isa(isa, cranelift_module::default_libcall_names())))
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        if let Some(module) = self.0.get_mut().ok().and_then(Option::take) {
+            // SAFETY: the only pointer to the function is in the `Code` that is being dropped.
+            #[expect(unsafe_code, reason = "the module leaks its pages otherwise")]
+            unsafe {
+                module.free_memory()
+            };
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Compiles work on small arrays to machine code, through Cranelift. An array lives in registers, element by element or
+//! four to a vector, so moving elements about costs nothing.
+//!
+//! The code gives the bits that `tpusim-tensor`'s kernels give. It has its own instructions for what is exact, calls the
+//! kernels for the rest, and sums in their order. Whatever it can't do is `None`, and is left to them.
+
+mod array;
+mod code;
+mod elementwise;
+mod emitter;
+mod indexing;
+mod memory;
+mod sums;
+
+pub use array::Array;
+pub use code::Code;
+pub use emitter::Emitter;
+pub use memory::Buffer;
+
+/// No [`Array`] is longer.
+pub const MOST_ELEMENTS: usize = 256;

@@ -1,0 +1,85 @@
+//! Products and reductions, summed in the order of the kernels.
+
+use tpusim_tensor::combine::LANES;
+use tpusim_tensor::elementwise::Op;
+use tpusim_tensor::product::TINY_WORK;
+use tpusim_tensor::reduce::PIECE_ROWS;
+use tpusim_tensor::spec::{BinaryOp, DotDims};
+use tpusim_tensor::{Dims, View};
+
+use crate::{Array, Emitter};
+
+impl Emitter<'_> {
+    /// Only a product so small that the kernel adds one term after the other.
+    pub fn dot(&mut self, [lhs, rhs]: [(&Array, &[usize]); 2], dims: &DotDims) -> Option<Array> {
+        let (a, [batch, rows, depth]) = as_matrices(lhs, &dims.lhs_batch, &dims.lhs_contracting);
+        let (b, [_, columns, _]) = as_matrices(rhs, &dims.rhs_batch, &dims.rhs_contracting);
+        let len = batch * rows * columns;
+        if rows * columns * depth > TINY_WORK || !Array::can_hold(a.dtype, len) || a.dtype.bits() < 32 {
+            return None;
+        }
+        let mut total = Array::filled(a.dtype, len, 0)?;
+        for k in 0..depth {
+            let left = a.pick((0..len).map(|at| at / columns * depth + k));
+            let right = b.pick((0..len).map(|at| (at / (rows * columns) * columns + at % columns) * depth + k));
+            let term = self.combine(BinaryOp::Multiply, &left, &right)?;
+            total = self.combine(BinaryOp::Add, &total, &term)?;
+        }
+        Some(total)
+    }
+
+    pub fn reduce(
+        &mut self,
+        (x, dims): (&Array, &[usize]),
+        init: &Array,
+        axes: &[usize],
+        op: BinaryOp,
+    ) -> Option<Array> {
+        let (mut x, mut rows, mut inner) = (x.clone(), 1, 1);
+        for (axis, &size) in dims.iter().enumerate().rev() {
+            if axes.contains(&axis) {
+                rows *= size;
+            } else if size > 1 {
+                x = self.fold_middle(&x, rows, inner, op)?;
+                (rows, inner) = (1, inner * size);
+            }
+        }
+        let total = self.fold_middle(&x, rows, inner, op)?;
+        self.combine(op, &init.pick(std::iter::repeat_n(0, total.count())), &total)
+    }
+
+    /// From `[_, rows, inner]` to `[_, 1, inner]`.
+    fn fold_middle(&mut self, x: &Array, rows: usize, inner: usize, op: BinaryOp) -> Option<Array> {
+        let outer = x.count() / (rows * inner);
+        // Of each matrix of `x`, which has `len` elements: `count` of them from `start`.
+        let part = |x: &Array, len: usize, start: usize, count: usize| {
+            x.pick((0..outer).flat_map(|matrix| matrix * len + start..matrix * len + start + count))
+        };
+        if inner > 1 && rows > PIECE_ROWS {
+            return None;
+        }
+        let width = if inner == 1 && rows >= LANES { LANES } else { inner };
+        let (len, mut total) = (rows * inner, part(x, rows * inner, 0, width));
+        for row in 1..len / width {
+            total = self.combine(op, &total, &part(x, len, row * width, width))?;
+        }
+        while let lanes = total.count() / outer
+            && lanes > inner
+        {
+            total = self.combine(op, &part(&total, lanes, 0, lanes / 2), &part(&total, lanes, lanes / 2, lanes / 2))?;
+        }
+        (len / width * width..len).try_fold(total, |total, place| self.combine(op, &total, &part(x, len, place, 1)))
+    }
+
+    fn combine(&mut self, op: BinaryOp, a: &Array, b: &Array) -> Option<Array> {
+        self.apply(Op::Binary(op), &[a, b], a.dtype)
+    }
+}
+
+/// An operand as `[batch, free, contracted]`, and those three sizes.
+fn as_matrices((x, dims): (&Array, &[usize]), batch: &[usize], contracting: &[usize]) -> (Array, [usize; 3]) {
+    let free: Dims = (0..dims.len()).filter(|axis| !batch.contains(axis) && !contracting.contains(axis)).collect();
+    let groups = [batch, &free, contracting];
+    let sizes = groups.map(|axes| axes.iter().map(|&axis| dims[axis]).product());
+    (x.viewed(&View::dense(dims).select_axes(&groups.concat())), sizes)
+}

@@ -1,0 +1,248 @@
+//! Arrays that are never stored: views, concatenations, paddings and gathered rows, read piece by piece in their order.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
+
+use crate::spec::Padding;
+use crate::strided::copy_near;
+use crate::{Tensor, View};
+
+/// Where an array's elements come from. It names tensors by their place in a list that comes with it.
+#[derive(Clone, Debug)]
+pub enum Stream {
+    Viewed {
+        tensor: usize,
+        view: View,
+    },
+    /// So many elements of each part in turn, again and again. None gives 0.
+    Joined(Vec<(usize, Stream)>),
+    /// The rows of tensor 0 that the `s32` elements of tensor 1 name. An index beyond the rows is moved back in.
+    Picked {
+        rows: usize,
+        row_len: usize,
+    },
+}
+
+impl Stream {
+    /// Part `i` is a view of tensor `i`. The result is not empty.
+    pub fn concatenated(parts: Vec<View>, axis: usize) -> Stream {
+        let parts = parts.into_iter().enumerate().filter(|(_, view)| !view.is_empty());
+        let joined = |(tensor, view): (_, View)| (view.dims[axis..].iter().product(), Stream::Viewed { tensor, view });
+        Stream::Joined(parts.map(joined).collect())
+    }
+
+    /// A view of tensor 0 within edges of the scalar tensor 1, unless something is cut off or spread out.
+    pub fn padded(view: View, padding: &[Padding]) -> Option<Stream> {
+        let (dims, mut inner) = (view.dims.clone(), 1);
+        let edge = Stream::Viewed { tensor: 1, view: View::dense(&[]).broadcast(&[isize::MAX as usize], &[]) };
+        let mut stream = (!view.is_empty()).then_some(Stream::Viewed { tensor: 0, view })?;
+        for (&len, pad) in dims.iter().zip(padding).rev() {
+            let (Ok(low), Ok(high), 0) = (usize::try_from(pad.low), usize::try_from(pad.high), pad.interior) else {
+                return None;
+            };
+            if low + high > 0 {
+                let parts = [(low * inner, edge.clone()), (len * inner, stream), (high * inner, edge.clone())];
+                stream = Stream::Joined(parts.into_iter().filter(|part| part.0 > 0).collect());
+            }
+            inner *= low + len + high;
+        }
+        Some(stream)
+    }
+
+    /// Whether it changes from part to part so often that storing each part by itself is faster.
+    pub fn is_choppy(&self) -> bool {
+        const LEAST_MEAN_LEN: usize = 8;
+        let Stream::Joined(parts) = self else { return false };
+        parts.iter().map(|part| part.0).sum::<usize>() < LEAST_MEAN_LEN * parts.len()
+            || parts.iter().any(|(_, part)| part.is_choppy())
+    }
+
+    /// After how many elements it repeats itself, where that is known.
+    pub(crate) fn period(&self) -> Option<usize> {
+        let Stream::Viewed { view, .. } = self else { return None };
+        Some(view.merged().iter().skip_while(|run| run.1 == 0).map(|run| run.0).product())
+    }
+}
+
+/// A place in a [`Stream`] that is not empty.
+pub(crate) enum Cursor<'a> {
+    Viewed(Lines<'a>),
+    Joined { parts: Vec<(usize, Cursor<'a>)>, part: usize, done: usize },
+    Picked { table: &'a [u8], indices: &'a [i32], rows: usize, row_len: usize, done: usize },
+}
+
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(stream: &Stream, tensors: &[&'a Tensor], start: usize) -> Cursor<'a> {
+        match *stream {
+            Stream::Viewed { tensor, ref view } => Cursor::Viewed(Lines::new(tensors[tensor].bytes(), view, start)),
+            Stream::Joined(ref streams) => {
+                let round: usize = streams.iter().map(|part| part.0).sum();
+                let (mut parts, mut first, mut place) = (Vec::with_capacity(streams.len()), 0, (0, 0));
+                for (len, stream) in streams {
+                    if start % round >= first {
+                        place = (parts.len(), start % round - first);
+                    }
+                    let taken = start / round * len + (start % round).saturating_sub(first).min(*len);
+                    parts.push((*len, Cursor::new(stream, tensors, taken)));
+                    first += len;
+                }
+                Cursor::Joined { parts, part: place.0, done: place.1 }
+            }
+            Stream::Picked { rows, row_len } => {
+                let indices = &tensors[1].as_slice()[start / row_len..];
+                Cursor::Picked { table: tensors[0].bytes(), indices, rows, row_len, done: start % row_len }
+            }
+        }
+    }
+
+    /// Fills `target` with the next elements, of `size` bytes each.
+    pub(crate) fn read(&mut self, target: &mut [u8], size: usize) {
+        match size {
+            1 => self.read_as::<u8>(target),
+            2 => self.read_as::<u16>(cast_slice_mut(target)),
+            4 => self.read_as::<u32>(cast_slice_mut(target)),
+            8 => self.read_as::<u64>(cast_slice_mut(target)),
+            _ => self.read_as::<[u64; 2]>(cast_slice_mut(target)),
+        }
+    }
+
+    fn read_as<T: Pod>(&mut self, mut target: &mut [T]) {
+        match self {
+            Cursor::Viewed(lines) => lines.read(target),
+            Cursor::Joined { parts, part, done } => {
+                while !target.is_empty() {
+                    let (len, cursor) = &mut parts[*part];
+                    let piece = take(&mut target, *len - *done);
+                    cursor.read_as(piece);
+                    *done += piece.len();
+                    if done == len {
+                        (*part, *done) = (if *part + 1 == parts.len() { 0 } else { *part + 1 }, 0);
+                    }
+                }
+            }
+            Cursor::Picked { table, indices, rows, row_len, done } => {
+                let (table, last): (&[T], _) = (cast_slice(table), *rows - 1);
+                let row = |index: i32| (index.max(0) as usize).min(last);
+                if *row_len == 1 {
+                    target.iter_mut().zip(*indices).for_each(|(to, &index)| *to = table[row(index)]);
+                    *indices = &indices[target.len()..];
+                    return;
+                }
+                while !target.is_empty() {
+                    let piece = take(&mut target, *row_len - *done);
+                    copy_line(piece, table, row(indices[0]) * *row_len + *done, 1);
+                    *done += piece.len();
+                    if done == row_len {
+                        (*indices, *done) = (&indices[1..], 0);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Cuts up to `most` elements off the front.
+#[inline(always)]
+fn take<'a, T>(elements: &mut &'a mut [T], most: usize) -> &'a mut [T] {
+    let all = std::mem::take(elements);
+    let front;
+    (front, *elements) = all.split_at_mut(most.min(all.len()));
+    front
+}
+
+#[derive(Clone, Copy)]
+struct Wheel {
+    index: usize,
+    len: usize,
+    stride: isize,
+}
+
+/// An odometer over a view.
+pub(crate) struct Lines<'a> {
+    source: &'a [u8],
+    /// Of the present line's first element.
+    offset: usize,
+    line: Wheel,
+    /// Innermost first, and at least one.
+    outer: SmallVec<[Wheel; 3]>,
+}
+
+impl<'a> Lines<'a> {
+    pub(crate) fn new(source: &'a [u8], view: &View, start: usize) -> Lines<'a> {
+        let (mut runs, mut offset) = (view.merged(), view.offset);
+        let (len, stride) = runs.pop().unwrap_or((1, 0));
+        let (line, mut rest) = (Wheel { index: start % len, len, stride }, start / len);
+        if runs.is_empty() {
+            runs.push((1, 0));
+        }
+        let mut outer = SmallVec::new();
+        for &(len, stride) in runs.iter().rev() {
+            outer.push(Wheel { index: rest % len, len, stride });
+            offset = offset.wrapping_add_signed((rest % len) as isize * stride);
+            rest /= len;
+        }
+        Lines { source, offset, line, outer }
+    }
+
+    fn read<T: Pod>(&mut self, mut target: &mut [T]) {
+        let (source, Wheel { len, stride, .. }) = (cast_slice(self.source), self.line);
+        while !target.is_empty() {
+            if self.line.index == 0 && target.len() / 2 >= len {
+                let next = self.outer[0];
+                let count = (target.len() / len).min(next.len - next.index);
+                let (lines, strides) = (take(&mut target, count * len), [next.stride, stride]);
+                // A known length spares short lines their loops.
+                match len {
+                    2 => copy_lines(lines, 2, source, self.offset, strides),
+                    3 => copy_lines(lines, 3, source, self.offset, strides),
+                    4 => copy_lines(lines, 4, source, self.offset, strides),
+                    _ => copy_lines(lines, len, source, self.offset, strides),
+                }
+                self.turn(count);
+                continue;
+            }
+            let piece = take(&mut target, len - self.line.index);
+            copy_line(piece, source, self.offset.wrapping_add_signed(self.line.index as isize * stride), stride);
+            self.line.index += piece.len();
+            if self.line.index == len {
+                self.line.index = 0;
+                self.turn(1);
+            }
+        }
+    }
+
+    /// Goes on by so many lines, at most to the end of the innermost wheel.
+    #[inline]
+    fn turn(&mut self, mut by: usize) {
+        for wheel in &mut self.outer {
+            wheel.index += by;
+            self.offset = self.offset.wrapping_add_signed(by as isize * wheel.stride);
+            if wheel.index < wheel.len {
+                break;
+            }
+            self.offset = self.offset.wrapping_add_signed(-(wheel.len as isize) * wheel.stride);
+            (wheel.index, by) = (0, 1);
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_lines<T: Pod>(target: &mut [T], len: usize, source: &[T], mut offset: usize, [apart, stride]: [isize; 2]) {
+    for line in target.chunks_exact_mut(len) {
+        copy_line(line, source, offset, stride);
+        offset = offset.wrapping_add_signed(apart);
+    }
+}
+
+#[inline(always)]
+fn copy_line<T: Pod>(target: &mut [T], source: &[T], offset: usize, stride: isize) {
+    match stride {
+        0 => target.fill(source[offset]),
+        1 => copy_near(target, &source[offset..][..target.len()]),
+        _ => {
+            for (i, to) in target.iter_mut().enumerate() {
+                *to = source[offset.wrapping_add_signed(i as isize * stride)];
+            }
+        }
+    }
+}
