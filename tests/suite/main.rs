@@ -19,6 +19,7 @@ mod pallas;
 mod pods;
 mod routines;
 mod saved_models;
+mod shortcuts;
 mod stablehlo;
 mod stopping;
 mod support;

@@ -23,7 +23,8 @@ fn check(kernel: impl Fn(Product<'_, '_>)) {
     let values = Vec::from_iter((0..200_000_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 28) as f32 - 8.0));
     let layouts = [Layout::Rows, Layout::Columns, Layout::Spaced];
     let small = (1..=14).map(|rows| [rows, 5, 19]);
-    let sizes = small.chain([[1, 301, 70], [2, 1, 9], [70, 135, 1], [9, 1, 3], [13, 513, 130], [7, 256, 256]]);
+    let sizes =
+        small.chain([[1, 301, 70], [2, 1, 9], [70, 135, 1], [9, 1, 3], [13, 513, 130], [7, 256, 256], [19, 40, 75]]);
     for (case, [rows, depth, columns]) in sizes.enumerate() {
         for (left, right) in layouts.into_iter().flat_map(|left| layouts.map(|right| (left, right))) {
             let (lhs, rhs) = (matrix(&values, rows, depth, left), matrix(&values[77..], depth, columns, right));

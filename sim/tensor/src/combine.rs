@@ -1,5 +1,7 @@
 //! How reductions and scatters merge new elements into those that they have.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_complex::{Complex32, Complex64};
 
@@ -46,7 +48,7 @@ impl Combiner<'_> {
         self,
         (targets, to): (&mut [Tensor], &View),
         (sources, from): (&[Tensor], &View),
-        origins: &[Origin],
+        origins: &dyn Origins,
     ) -> Result<()> {
         let dtype = targets[0].dtype();
         let each = match self {
@@ -59,7 +61,9 @@ impl Combiner<'_> {
             return Ok(());
         }
         let (mut to, mut from, dense) = (to.clone(), from.clone(), View::dense(to.dims()));
-        for &origin in origins {
+        let mut all = Vec::new();
+        origins.visit(0..origins.count(), &mut |some| all.append(some));
+        for origin in all {
             (to.offset, from.offset) = origin;
             let merged = self.apply(read_all(targets, &to), read_all(sources, &from))?;
             targets.iter_mut().zip(&merged).for_each(|(target, part)| target.write(&to, part, &dense));
@@ -68,21 +72,55 @@ impl Combiner<'_> {
     }
 }
 
+/// A list of origins, which may be too long to be worth storing.
+pub(crate) trait Origins: Sync {
+    fn count(&self) -> usize;
+
+    /// Hands over those with these numbers, some at a time. A few may be left out.
+    fn visit(&self, numbers: Range<usize>, visit: &mut dyn FnMut(&mut Vec<Origin>));
+
+    /// Whether each is a multiple of `len` in the target.
+    fn start_rows_of(&self, _len: usize) -> bool {
+        false
+    }
+}
+
+impl Origins for Vec<Origin> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn visit(&self, numbers: Range<usize>, visit: &mut dyn FnMut(&mut Vec<Origin>)) {
+        visit(&mut self[numbers].to_vec());
+    }
+}
+
 /// Where whole rows are merged, each thread takes the origins in its own part of the target. Every element still meets
 /// its updates in their order, so here the work may be cut by the number of threads.
-fn merge_on_threads(walk: &Walk, each: RunLoop, target: &mut Tensor, source: &[u8], origins: &[Origin]) {
+fn merge_on_threads(walk: &Walk, each: RunLoop, target: &mut Tensor, source: &[u8], origins: &dyn Origins) {
     const LEAST_ROW: usize = 8;
-    let (size, len, threads) = (target.dtype().size(), target.len(), parallel::threads());
-    let is_worth_it =
-        |&row: &usize| threads > 1 && row >= LEAST_ROW && origins.len() * row * size > 4 * strided::TASK_BYTES;
-    let Some(row) = walk.dense_len().filter(is_worth_it).filter(|row| origins.iter().all(|at| at.0 % row == 0)) else {
-        return walk.apply(each, target.bytes_mut(), source, origins);
-    };
-    let share = len.div_ceil(threads).next_multiple_of(row);
+    let (size, len) = (target.dtype().size(), target.len());
+    let is_worth_it = |&row: &usize| row >= LEAST_ROW && origins.count() * row * size > 4 * strided::TASK_BYTES;
+    let row = walk.dense_len().filter(is_worth_it).filter(|&row| origins.start_rows_of(row));
+    let share = row.map_or(len.max(1), |row| len.div_ceil(parallel::threads()).next_multiple_of(row));
     parallel::for_each(target.bytes_mut().chunks_mut(share * size).enumerate(), |(task, part)| {
-        let own = origins.iter().map(|&(to, from)| (to.wrapping_sub(task * share), from)).filter(|at| at.0 < share);
-        walk.apply(each, part, source, &own.collect::<Vec<_>>());
+        origins.visit(0..origins.count(), &mut |some| {
+            if share < len {
+                keep_those_within(some, task * share, share);
+            }
+            walk.apply(each, part, source, some);
+        });
     });
+}
+
+/// Keeps the origins in `len` elements of the target from `start`, and counts from there. A branch would be mispredicted.
+fn keep_those_within(origins: &mut Vec<Origin>, start: usize, len: usize) {
+    let mut kept = 0;
+    for index in 0..origins.len() {
+        origins[kept] = (origins[index].0.wrapping_sub(start), origins[index].1);
+        kept += usize::from(origins[kept].0 < len);
+    }
+    origins.truncate(kept);
 }
 
 pub(crate) fn read_all(tensors: &[Tensor], view: &View) -> Vec<Tensor> {

@@ -5,7 +5,9 @@ use rustfft::{FftDirection, FftPlannerScalar};
 
 use crate::movement::{slice_axis, transpose};
 use crate::spec::FftKind;
-use crate::{DType, Dims, Tensor};
+use crate::{DType, Dims, Tensor, parallel};
+
+const TASK_ELEMENTS: usize = 8 << 10;
 
 /// The inverse transforms divide by the number of points. The real ones keep half of the last axis.
 pub fn fft(x: &Tensor, kind: FftKind, lengths: &[usize], dtype: DType, dims: &[usize]) -> Tensor {
@@ -18,14 +20,19 @@ pub fn fft(x: &Tensor, kind: FftKind, lengths: &[usize], dtype: DType, dims: &[u
         let mut swap: Dims = (0..x.rank()).collect();
         swap.swap(axis, x.rank() - 1);
         let mut lines = transpose(&values, &swap);
+        // Where nothing had to move, the lines can now be changed in place.
+        drop(values);
         if kind == FftKind::Irfft && axis + 1 == x.rank() {
             lines = whole_spectrum(&lines, dims);
         }
         let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
-        planner.plan_fft(len, direction).process(lines.as_mut_slice::<Complex64>());
-        if inverse {
-            lines.as_mut_slice::<Complex64>().iter_mut().for_each(|z| *z /= len as f64);
-        }
+        let (plan, task_len) = (planner.plan_fft(len, direction), TASK_ELEMENTS.next_multiple_of(len));
+        parallel::for_each(lines.as_mut_slice::<Complex64>().chunks_mut(task_len), |lines| {
+            plan.process(lines);
+            if inverse {
+                lines.iter_mut().for_each(|z| *z /= len as f64);
+            }
+        });
         values = transpose(&lines, &swap);
     }
     match dims.last() {

@@ -2,6 +2,7 @@
 //! other as XLA's shape rules demand.
 
 use crate::spec::{Padding, SliceRange};
+use crate::strided::copy_bytes;
 use crate::{DType, Dims, Result, Tensor, View};
 
 /// Axis `i` of `x` becomes axis `axes[i]` of the result.
@@ -53,8 +54,22 @@ fn clamped_box(dims: &[usize], starts: &[i64], sizes: &[usize]) -> View {
     view
 }
 
+/// Where the box begins, if it is some but not all of the rows. Every trip of a scan has such boxes, which need no view.
+#[inline]
+fn offset_of_rows(dims: &[usize], starts: &[i64], sizes: &[usize]) -> Option<usize> {
+    let ((len, inner), (rows, rest)) = (dims.split_first()?, sizes.split_first()?);
+    let first = (starts[0].max(0) as usize).min(len - rows);
+    (rows < len && inner.iter().eq(rest)).then(|| first * inner.iter().product::<usize>())
+}
+
 pub fn dynamic_slice(x: &Tensor, starts: &[i64], sizes: &[usize]) -> Tensor {
-    x.read(&clamped_box(x.dims(), starts, sizes))
+    let Some(offset) = offset_of_rows(x.dims(), starts, sizes) else {
+        return x.read(&clamped_box(x.dims(), starts, sizes));
+    };
+    let mut out = Tensor::blank(x.dtype(), sizes);
+    let target = out.bytes_mut();
+    copy_bytes(target, &x.bytes()[offset * x.dtype().size()..][..target.len()]);
+    out
 }
 
 /// In place, if `x` is its data's only owner.
@@ -62,7 +77,10 @@ pub fn dynamic_update_slice(mut x: Tensor, update: &Tensor, starts: &[i64]) -> T
     if x.dims() == update.dims() {
         return update.clone();
     }
-    x.write(&clamped_box(x.dims(), starts, update.dims()), update, &update.whole());
+    match offset_of_rows(x.dims(), starts, update.dims()).map(|offset| offset * x.dtype().size()) {
+        Some(first) => copy_bytes(&mut x.bytes_mut()[first..][..update.bytes().len()], update.bytes()),
+        None => x.write(&clamped_box(x.dims(), starts, update.dims()), update, &update.whole()),
+    }
     x
 }
 

@@ -62,19 +62,20 @@ pub fn arg_extreme(x: &Tensor, largest: bool) -> [Tensor; 2] {
     // Integers that rise towards the winner can be compared in any order, and so in vectors.
     let flip = if largest { 0 } else { -1 };
     let rank = |x: f32| {
-        let bits = (x + 0.0).to_bits() as i32;
-        if x.is_nan() { i32::MAX } else { bits ^ (bits >> 31 & i32::MAX) ^ flip }
+        let (size, sign) = (x.abs().to_bits() as i32, x.to_bits() as i32 >> 31 ^ flip);
+        if size > f32::INFINITY.to_bits() as i32 { i32::MAX } else { (size ^ sign) - sign }
     };
     parallel::for_each(results.zip(x.as_slice::<f32>().chunks(per_task * len)), |((values, indices), lines)| {
         vectorized!(for ((value, index), line) in values.iter_mut().zip(indices).zip(lines.chunks_exact(len)) {
-            let (mut best, mut first) = (i32::MIN, i32::MAX);
+            let (mut best, mut left, mut from_end) = (i32::MIN, len as i32, 0);
             for &x in line {
                 best = best.max(rank(x));
             }
-            for (i, &x) in line.iter().enumerate() {
-                first = first.min(if rank(x) == best { i as i32 } else { i32::MAX });
+            for &x in line {
+                from_end = from_end.max(left & -i32::from(rank(x) == best));
+                left -= 1;
             }
-            (*value, *index) = (line[first as usize], first);
+            (*value, *index) = (line[len - from_end as usize], len as i32 - from_end);
         });
     });
     [values, indices]

@@ -34,9 +34,14 @@ impl Axis {
     #[inline(always)]
     pub(crate) fn zip<T: Pod>(self, target: &mut [u8], source: &[u8], origins: &[Origin], f: impl Fn(&mut T, T)) {
         let (target, source): (&mut [T], &[T]) = (cast_slice_mut(target), cast_slice(source));
+        if self.len == 1 {
+            for &(to, from) in origins {
+                f(&mut target[to], source[from]);
+            }
+            return;
+        }
         for &(to, from) in origins {
             match (self.len, self.to_stride, self.from_stride) {
-                (1, ..) => f(&mut target[to], source[from]),
                 (len, 1, 1) => {
                     for (to, &from) in target[to..][..len].iter_mut().zip(&source[from..][..len]) {
                         f(to, from);
@@ -126,11 +131,13 @@ impl Walk {
     }
 
     fn tiles(&self, across: Axis, at: Origin, mut visit: impl FnMut(Axis, &[Origin])) {
+        // Lines a power of two apart share a set of the cache, which holds no more than this many.
+        const WIDTH: usize = 8;
         for top in (0..across.len).step_by(TILE) {
-            for left in (0..self.inner.len).step_by(TILE) {
+            for left in (0..self.inner.len).step_by(WIDTH) {
                 let (corner, rows) = (self.inner.advance(at, left), top..across.len.min(top + TILE));
                 let origins: SmallVec<[Origin; TILE]> = rows.map(|row| across.advance(corner, row)).collect();
-                visit(Axis { len: (self.inner.len - left).min(TILE), ..self.inner }, &origins);
+                visit(Axis { len: (self.inner.len - left).min(WIDTH), ..self.inner }, &origins);
             }
         }
     }

@@ -156,14 +156,14 @@ impl View {
         self.offsets_from(0)
     }
 
-    /// Calls `visit` with each element's number and place. It is faster than [`View::offsets`] where lines are long.
+    /// Calls `visit` with each item and the place of the next element, from number `first` on.
     #[inline]
-    pub(crate) fn for_each_offset(&self, mut visit: impl FnMut(usize, usize)) {
-        let mut runs = self.merged();
-        let (len, stride) = runs.pop().unwrap_or((1, 0));
-        let (dims, strides) = runs.into_iter().unzip();
-        for (line, first) in (View { offset: self.offset, dims, strides }).offsets().enumerate() {
-            (0..len).for_each(|i| visit(line * len + i, first.wrapping_add_signed(i as isize * stride)));
+    pub(crate) fn for_each_offset<T>(&self, first: usize, items: &mut [T], visit: impl Fn(&mut T, usize)) {
+        let [(_, stride)] = self.merged()[..] else {
+            return items.iter_mut().zip(self.offsets_from(first)).for_each(|(item, offset)| visit(item, offset));
+        };
+        for (number, item) in (first..).zip(items) {
+            visit(item, self.offset.wrapping_add_signed(number as isize * stride));
         }
     }
 

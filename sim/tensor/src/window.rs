@@ -132,7 +132,7 @@ pub fn reduce_window(
     }
     let mut totals: Vec<Tensor> = inits.iter().map(|init| fill(init, &dims)).collect();
     for_each_tap(x.dims(), &dims, window, |to, from| {
-        combiner.merge((&mut totals, to), (inputs, from), &[(to.offset, from.offset)])
+        combiner.merge((&mut totals, to), (inputs, from), &vec![(to.offset, from.offset)])
     })?;
     Ok(totals)
 }

@@ -81,10 +81,10 @@ macro_rules! bit_loops {
                 Xor => each!(wide |a, b: $U| a ^ b),
                 ShiftLeft => each!(wide |a, b: $U| if b > TOP { 0 } else { a << b }),
                 ShiftRightLogical => {
-                    each!(wide |a, b: $U; p| if b > TOP { 0 } else { a << p.spare_bits() >> p.spare_bits() >> b })
+                    each!(wide |a, b: $U; p| if b > TOP { 0 } else { a << p.spare_bits >> p.spare_bits >> b })
                 }
                 ShiftRightArithmetic => {
-                    each!(|a, b: $U; p| (a << p.spare_bits()) as $S >> p.spare_bits() >> b.min(TOP))
+                    each!(|a, b: $U; p| (a << p.spare_bits) as $S >> p.spare_bits >> b.min(TOP))
                 }
                 _ => return None,
             })
@@ -121,7 +121,7 @@ macro_rules! complex_loops {
             Some(match op {
                 Add => each!(|a, b: Complex<$F>| a + b),
                 Subtract => each!(|a, b: Complex<$F>| a - b),
-                Multiply => each!(|a, b: Complex<$F>| a * b),
+                Multiply => each!(wide |a, b: Complex<$F>| a * b),
                 Maximum => each!(|a, b: Complex<$F>| if (a.re, a.im) >= (b.re, b.im) { a } else { b }),
                 Minimum => each!(|a, b: Complex<$F>| if (a.re, a.im) <= (b.re, b.im) { a } else { b }),
                 Divide => in_c128!($F, |a, b| complex::divide(a, b)),
@@ -156,7 +156,7 @@ macro_rules! comparisons {
 /// Complex numbers compare by their real parts first.
 pub(crate) fn compare(direction: Comparison, order: FloatOrder, dtype: DType) -> Option<Kernel> {
     let run = match dtype.wide() {
-        DType::F32 if order == FloatOrder::Total => comparisons!(direction, i32, |x| x ^ (x >> 31 & i32::MAX)),
+        DType::F32 if order == FloatOrder::Total => comparisons!(direction, i32, |x| x ^ (x >> 31 & i32::MAX), wide),
         DType::F64 if order == FloatOrder::Total => comparisons!(direction, i64, |x| x ^ (x >> 63 & i64::MAX)),
         DType::F32 if order == FloatOrder::Weak => comparisons!(direction, f32, |x| weak_key(x.into())),
         DType::F64 if order == FloatOrder::Weak => comparisons!(direction, f64, |x| weak_key(x)),
@@ -164,7 +164,7 @@ pub(crate) fn compare(direction: Comparison, order: FloatOrder, dtype: DType) ->
         DType::F64 => comparisons!(direction, f64, |x| x),
         DType::Pred => comparisons!(direction, u8, |x| x),
         DType::S32 => comparisons!(direction, i32, |x| x, wide),
-        DType::U32 => comparisons!(direction, u32, |x| x),
+        DType::U32 => comparisons!(direction, u32, |x| x, wide),
         DType::S64 => comparisons!(direction, i64, |x| x),
         DType::U64 => comparisons!(direction, u64, |x| x),
         DType::C64 => comparisons!(direction, Complex32, |z| (z.re, z.im)),
@@ -205,7 +205,7 @@ pub(crate) fn select(dtype: DType) -> Kernel {
         1 => |out, inputs, _| choose::<u8>(out, inputs),
         2 => |out, inputs, _| choose::<u16>(out, inputs),
         4 => |out, inputs, _| vectorized!(choose::<u32>(out, inputs)),
-        8 => |out, inputs, _| choose::<u64>(out, inputs),
+        8 => |out, inputs, _| vectorized!(choose::<u64>(out, inputs)),
         _ => |out, inputs, _| choose::<[u64; 2]>(out, inputs),
     };
     Kernel::new(run, dtype)

@@ -138,7 +138,8 @@ impl Builder {
                 result.stored.unwrap_or_else(|| self.then(result.node, convert::narrow(result.dtype), result.dtype));
             let is_shared =
                 is_read.get(narrowed) == Some(&true) || results.iter().filter(|it| it.node == narrowed).count() > 1;
-            let needs_copy = is_shared || result.stored.is_some() || self.nodes[narrowed].is_uniform;
+            let is_input = matches!(self.nodes[narrowed].source, Source::Input(_));
+            let needs_copy = is_shared || is_input || self.nodes[narrowed].is_uniform;
             let store = self.then(narrowed, needs_copy.then(|| binary::copy(result.dtype)), result.dtype);
             self.nodes[store].is_uniform = false;
             stores.push(store);

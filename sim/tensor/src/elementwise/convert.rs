@@ -14,10 +14,10 @@ use crate::minifloat::Format;
 pub(crate) fn widen(dtype: DType) -> Option<Kernel> {
     let run: Loop = match dtype {
         _ if dtype.wide() == dtype => return None,
-        DType::S2 | DType::S4 | DType::S8 => each!(|x: i8| i32::from(x)),
-        DType::U2 | DType::U4 | DType::U8 => each!(|x: u8| u32::from(x)),
-        DType::S16 => each!(|x: i16| i32::from(x)),
-        DType::U16 => each!(|x: u16| u32::from(x)),
+        DType::S2 | DType::S4 | DType::S8 => each!(wide |x: i8| i32::from(x)),
+        DType::U2 | DType::U4 | DType::U8 => each!(wide |x: u8| u32::from(x)),
+        DType::S16 => each!(wide |x: i16| i32::from(x)),
+        DType::U16 => each!(wide |x: u16| u32::from(x)),
         DType::Bf16 => each!(wide |x: u16| u32::from(x) << 16),
         DType::F16 => |out, inputs, _| cast_slice::<u8, f16>(inputs[0]).convert_to_f32_slice(cast_slice_mut(out)),
         _ => each!(|x: u8; p| Format::of(p.dtype).decode(x)),
@@ -29,10 +29,10 @@ pub(crate) fn widen(dtype: DType) -> Option<Kernel> {
 pub(crate) fn narrow(dtype: DType) -> Option<Kernel> {
     let run: Loop = match dtype {
         _ if dtype.wide() == dtype => return None,
-        DType::S2 | DType::S4 => each!(|x: i32; p| wrap_signed(x, p.dtype) as i8),
-        DType::U2 | DType::U4 => each!(|x: u32; p| wrap_unsigned(x, p.dtype) as u8),
-        DType::S8 | DType::U8 => each!(|x: u32| x as u8),
-        DType::S16 | DType::U16 => each!(|x: u32| x as u16),
+        DType::S2 | DType::S4 => each!(|x: i32; p| wrap_signed(x, p.spare_bits) as i8),
+        DType::U2 | DType::U4 => each!(|x: u32; p| wrap_unsigned(x, p.spare_bits) as u8),
+        DType::S8 | DType::U8 => each!(wide |x: u32| x as u8),
+        DType::S16 | DType::U16 => each!(wide |x: u32| x as u16),
         DType::Bf16 => each!(wide |x: f32| (round_to_bf16(x).to_bits() >> 16) as u16),
         DType::F16 => |out, inputs, _| cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(inputs[0])),
         _ => each!(|x: f32; p| Format::of(p.dtype).encode(x)),
@@ -44,8 +44,8 @@ pub(crate) fn narrow(dtype: DType) -> Option<Kernel> {
 pub(crate) fn round(dtype: DType) -> Option<Kernel> {
     let run: Loop = match dtype {
         _ if dtype.wide() == dtype => return None,
-        _ if dtype.is_signed() => each!(|x: i32; p| wrap_signed(x, p.dtype)),
-        _ if dtype.is_unsigned() => each!(|x: u32; p| wrap_unsigned(x, p.dtype)),
+        _ if dtype.is_signed() => each!(wide |x: i32; p| wrap_signed(x, p.spare_bits)),
+        _ if dtype.is_unsigned() => each!(wide |x: u32; p| wrap_unsigned(x, p.spare_bits)),
         DType::Bf16 => each!(wide |x: f32| round_to_bf16(x)),
         DType::F16 => |out, inputs, _| round_to_f16(cast_slice_mut(out), cast_slice(inputs[0])),
         _ => each!(|x: f32; p| Format::of(p.dtype).decode(Format::of(p.dtype).encode(x))),
@@ -54,13 +54,13 @@ pub(crate) fn round(dtype: DType) -> Option<Kernel> {
 }
 
 #[inline(always)]
-fn wrap_signed(x: i32, dtype: DType) -> i32 {
-    x << (32 - dtype.bits()) >> (32 - dtype.bits())
+fn wrap_signed(x: i32, spare_bits: u32) -> i32 {
+    x << spare_bits >> spare_bits
 }
 
 #[inline(always)]
-fn wrap_unsigned(x: u32, dtype: DType) -> u32 {
-    x & u32::MAX >> (32 - dtype.bits())
+fn wrap_unsigned(x: u32, spare_bits: u32) -> u32 {
+    x & u32::MAX >> spare_bits
 }
 
 /// Whole slices let `half` use the CPU's own conversions.
@@ -101,6 +101,7 @@ pub(crate) fn cast(from: DType, to: DType) -> Option<Kernel> {
         // XLA and TensorFlow reach bfloat16 by way of float32, and so round twice.
         DType::F64 if to.is_float() && to != target && to != DType::Bf16 => each!(|x: f64| round_to_odd(x)),
         DType::Pred if target == DType::F32 => each!(wide |x: u8| f32::from(x)),
+        DType::Pred if matches!(target, DType::U32 | DType::S32) => each!(wide |x: u8| u32::from(x)),
         DType::S32 if target == DType::F32 => each!(wide |x: i32| x as f32),
         DType::U64 | DType::S64 if matches!(target, DType::U32 | DType::S32) => each!(wide |x: u64| x as u32),
         DType::Pred => cast_real::<u8>(to),

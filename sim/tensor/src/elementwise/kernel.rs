@@ -15,17 +15,13 @@ pub(crate) type Loop = fn(&mut [u8], &Inputs<'_>, Params);
 pub(crate) struct Params {
     /// The true type, of which the loop sees the wide form.
     pub dtype: DType,
+    /// How many bits an integer's wide form has more than the integer.
+    pub spare_bits: u32,
     pub exponent_bits: u8,
     pub mantissa_bits: u8,
 }
 
 impl Params {
-    /// How many bits an integer's wide form has more than the integer.
-    #[inline(always)]
-    pub(crate) fn spare_bits(self) -> u32 {
-        32u32.saturating_sub(self.dtype.bits() as u32)
-    }
-
     #[inline(always)]
     pub(crate) fn precision(self) -> (u32, u32) {
         (self.exponent_bits.into(), self.mantissa_bits.into())
@@ -42,7 +38,8 @@ pub struct Kernel {
 impl Kernel {
     #[inline]
     pub(crate) fn new(run: Loop, dtype: DType) -> Kernel {
-        Kernel { run, params: Params { dtype, exponent_bits: 0, mantissa_bits: 0 } }
+        let spare_bits = 32u32.saturating_sub(dtype.bits() as u32);
+        Kernel { run, params: Params { dtype, spare_bits, exponent_bits: 0, mantissa_bits: 0 } }
     }
 
     #[inline]
@@ -80,12 +77,22 @@ pub(crate) fn zip2<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, f: impl 
     }
 }
 
-/// As [`zip2`] in a third of the code, for operations that are rare or slow.
+/// As [`zip2`] in less code, for operations that are rare or slow.
 #[inline(always)]
 pub(crate) fn zip2_plainly<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, f: impl Fn(A, A) -> R) {
     let (a, b): (&[A], &[A]) = (cast_slice(inputs[0]), cast_slice(inputs[1]));
-    for (i, out) in cast_slice_mut(out).iter_mut().enumerate() {
-        *out = f(a[i.min(a.len() - 1)], b[i.min(b.len() - 1)]);
+    let out: &mut [R] = cast_slice_mut(out);
+    // A single element is spread over a few, so that one loop serves every case.
+    const FEW: usize = 32;
+    let spread = |x: &[A]| (x.len() < out.len()).then(|| [x[0]; FEW]);
+    let (few_a, few_b) = (spread(a), spread(b));
+    let piece = if few_a.is_some() || few_b.is_some() { FEW } else { usize::MAX };
+    for (index, out) in out.chunks_mut(piece).enumerate() {
+        let a = few_a.as_ref().map_or_else(|| &a[index * piece..], |few| few);
+        let b = few_b.as_ref().map_or_else(|| &b[index * piece..], |few| few);
+        for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+            *out = f(a, b);
+        }
     }
 }
 

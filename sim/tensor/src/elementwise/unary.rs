@@ -37,6 +37,10 @@ pub(crate) fn kernel(op: UnaryOp, dtype: DType) -> Option<Kernel> {
         (DType::F64, Erf) => each!(|x: f64| libm::erf(x)),
         (DType::F64, Logistic) => each!(|x: f64| 1.0 / (1.0 + (-x).exp())),
         (DType::F64, _) => float64(op)?,
+        // The squares can't overflow in `f64`, which spares the slow `hypot`.
+        (DType::C64, Abs) => {
+            each!(wide |z: Complex<f32>| (f64::from(z.re).powi(2) + f64::from(z.im).powi(2)).sqrt() as f32)
+        }
         (DType::C64, _) => complex64(op)?,
         (DType::C128, _) => complex128(op)?,
         _ => return None,
@@ -63,8 +67,8 @@ macro_rules! bit_loops {
                 Sign => each!(|x: $U| <$U>::from(x != 0)),
                 Negate => each!(|x: $U| x.wrapping_neg()),
                 Not => each!(|x: $U| !x),
-                Popcnt => each!(|x: $U; p| (x << p.spare_bits()).count_ones() as $U),
-                Clz => each!(|x: $U; p| (x << p.spare_bits()).leading_zeros().min(p.dtype.bits() as u32) as $U),
+                Popcnt => each!(|x: $U; p| (x << p.spare_bits).count_ones() as $U),
+                Clz => each!(|x: $U; p| (x << p.spare_bits).leading_zeros().min(p.dtype.bits() as u32) as $U),
                 _ => return None,
             })
         }

@@ -11,6 +11,7 @@ use num_complex::{Complex64, ComplexFloat};
 pub use qr::{householder_product, qr};
 pub use triangular::{cholesky, lu, triangular_solve};
 
+use crate::elementwise::kernel::vectorized;
 use crate::{Dims, Element, Error, Result, Tensor};
 
 trait Field: ComplexFloat<Real = f64> + Element + From<f64> {
@@ -42,7 +43,9 @@ struct Matrix<T> {
 
 impl<T: Field> Matrix<T> {
     fn from_fn(rows: usize, columns: usize, element: impl Fn(usize, usize) -> T) -> Matrix<T> {
-        Matrix { rows, columns, elements: (0..rows * columns).map(|i| element(i / columns, i % columns)).collect() }
+        let mut elements = Vec::with_capacity(rows * columns);
+        (0..rows).for_each(|row| elements.extend((0..columns).map(|column| element(row, column))));
+        Matrix { rows, columns, elements }
     }
 
     fn identity(rows: usize, columns: usize) -> Matrix<T> {
@@ -89,12 +92,31 @@ impl<T> IndexMut<(usize, usize)> for Matrix<T> {
 
 /// `target -= factor · source`.
 fn subtract_scaled<T: Field>(target: &mut [T], factor: T, source: &[T]) {
-    target.iter_mut().zip(source).for_each(|(x, &y)| *x = *x - factor * y);
+    vectorized!(for (x, &y) in target.iter_mut().zip(source) {
+        *x = *x - factor * y;
+    });
 }
 
 /// The sum of `a · conj(b)`.
 fn inner_product<T: Field>(a: &[T], b: &[T]) -> T {
-    a.iter().zip(b).fold(T::zero(), |total, (&a, &b)| total + a * b.conj())
+    /// Several sums at once hide the time that each addition takes.
+    const SUMS: usize = 16;
+    let len = a.len().min(b.len());
+    let ((a_groups, a_rest), (b_groups, b_rest)) = (a[..len].as_chunks::<SUMS>(), b[..len].as_chunks::<SUMS>());
+    let rest = a_rest.iter().zip(b_rest).fold(T::zero(), |total, (&a, &b)| total + a * b.conj());
+    if a_groups.is_empty() {
+        return rest;
+    }
+    vectorized!({
+        let mut sums = [T::zero(); SUMS];
+        for (a, b) in a_groups.iter().zip(b_groups) {
+            for i in 0..SUMS {
+                sums[i] = sums[i] + a[i] * b[i].conj();
+            }
+        }
+        let quarters = [0, 1, 2, 3].map(|i| (sums[i] + sums[i + 4]) + (sums[i + 8] + sums[i + 12]));
+        (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]) + rest
+    })
 }
 
 /// The dimensions of a stack of matrices.
@@ -126,6 +148,6 @@ impl Stack<'_> {
 
 /// The matrices as a tensor with the type and dimensions of `model`.
 fn stack_like<T: Field>(model: &Tensor, matrices: impl IntoIterator<Item = Matrix<T>>) -> Tensor {
-    let elements: Vec<T> = matrices.into_iter().flat_map(|matrix| matrix.elements).collect();
+    let elements: Vec<T> = Vec::from_iter(matrices.into_iter().map(|matrix| matrix.elements)).concat();
     Tensor::from_slice(model.dims(), &elements).convert(model.dtype())
 }

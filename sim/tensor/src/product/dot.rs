@@ -51,11 +51,14 @@ impl Matrices {
 
 /// The result's axes are the batch, then the left operand's free ones, then the right one's.
 pub fn dot(lhs: Factor<'_>, rhs: Factor<'_>, dims: &DotDims, dtype: DType) -> Tensor {
-    let wide = accumulator(lhs.tensor.dtype(), rhs.tensor.dtype(), dtype);
+    let depth: usize = dims.lhs_contracting.iter().map(|&axis| lhs.view.dims[axis]).product();
+    let exact = accumulator(lhs.tensor.dtype(), rhs.tensor.dtype(), dtype);
+    // Sums of so few products of bytes are whole numbers that `f32` holds, and its kernel is the fastest.
+    let has_bytes = [lhs, rhs].iter().all(|x| x.tensor.dtype() == DType::S8);
+    let wide = if has_bytes && exact == DType::S32 && depth <= 1024 { DType::F32 } else { exact };
     let a = Matrices::new(lhs, &dims.lhs_batch, &dims.lhs_contracting, wide);
     let b = Matrices::new(rhs, &dims.rhs_batch, &dims.rhs_contracting, wide);
     let out_dims: Dims = a.batch.dims.iter().chain(&a.free).chain(&b.free).copied().collect();
-    let depth: usize = dims.lhs_contracting.iter().map(|&axis| lhs.view.dims[axis]).product();
     if depth == 0 || out_dims.contains(&0) {
         return Tensor::zeros(dtype, &out_dims);
     }
@@ -73,5 +76,5 @@ pub fn dot(lhs: Factor<'_>, rhs: Factor<'_>, dims: &DotDims, dtype: DType) -> Te
             product.run(out, lhs, rhs);
         }
     });
-    if wide == dtype { out } else { out.convert(dtype) }
+    if wide == dtype { out } else { out.convert(exact).convert(dtype) }
 }

@@ -8,6 +8,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis, LinalgScalar, ShapeBuilder};
 use num_complex::{Complex32, Complex64};
 use num_traits::{One, Zero};
 
+use crate::elementwise::kernel::vectorized;
 use crate::{DType, parallel};
 
 /// Up to this many multiplications, plain loops finish before a tuned kernel has set itself up.
@@ -62,16 +63,23 @@ impl Product {
         let pieces = out.chunks_mut(rows * self.out_row_stride * size_of::<T>()).take(self.rows.div_ceil(rows));
         parallel::for_each(pieces.enumerate(), |(task, out)| {
             let lhs = lhs.starting_at::<T>(task * rows, 0);
-            Product { rows: rows.min(self.rows - task * rows), ..*self }.plain::<T>(out, lhs, rhs);
+            vectorized!(Product { rows: rows.min(self.rows - task * rows), ..*self }.plain::<T>(out, lhs, rhs));
         });
     }
 
+    #[inline(always)]
     fn plain<T: Number>(&self, out: &mut [u8], lhs: Matrix<'_>, rhs: Matrix<'_>) {
         let (out, a, b): (&mut [T], &[T], &[T]) = (cast_slice_mut(out), cast_slice(lhs.bytes), cast_slice(rhs.bytes));
         for row in 0..self.rows {
             let out = &mut out[row * self.out_row_stride..][..self.columns];
             if !self.accumulate {
                 out.fill(T::zero());
+            }
+            if let [total] = out {
+                let terms =
+                    (0..self.depth).map(|k| a[row * lhs.row_stride + k * lhs.column_stride] * b[k * rhs.row_stride]);
+                *total = terms.fold(*total, |total, term| total + term);
+                continue;
             }
             for k in 0..self.depth {
                 let (factor, b) = (a[row * lhs.row_stride + k * lhs.column_stride], &b[k * rhs.row_stride..]);
@@ -92,6 +100,9 @@ impl Product {
         let shape = (self.rows, self.columns).strides((self.out_row_stride, 1));
         let mut out = ArrayViewMut2::from_shape(shape, cast_slice_mut(out)).expect("the result's buffer holds it");
         let (rows, columns) = self.tile();
+        if rows >= self.rows && columns >= self.columns {
+            return multiply(self, out, lhs, rhs);
+        }
         let mut tiles = Vec::new();
         for (j, mut rest) in out.axis_chunks_iter_mut(Axis(1), columns).enumerate() {
             for top in (0..self.rows).step_by(rows) {
@@ -106,7 +117,7 @@ impl Product {
     fn f32_tile(&self, mut out: ArrayViewMut2<'_, f32>, lhs: Matrix<'_>, rhs: Matrix<'_>) {
         let (lhs, rhs) = (lhs.of_f32(out.nrows(), self.depth), rhs.of_f32(self.depth, out.ncols()));
         let rows = out.rows_mut().into_iter().map(|row| row.into_slice().expect("the result's rows are dense"));
-        tpusim_matmul::multiply(&mut rows.collect::<Vec<_>>(), lhs, rhs, self.accumulate);
+        tpusim_matmul::multiply(&mut rows.collect::<smallvec::SmallVec<[_; 32]>>(), lhs, rhs, self.accumulate);
     }
 
     fn wide_tile<T: Number + LinalgScalar>(&self, mut out: ArrayViewMut2<'_, T>, lhs: Matrix<'_>, rhs: Matrix<'_>) {

@@ -23,6 +23,14 @@ pub(super) struct Slide {
     pub dilation: isize,
 }
 
+impl Slide {
+    /// Whether no tap falls on padding, of `output` or of the one before it.
+    fn only_moves(&self, output: usize) -> bool {
+        let last_tap = self.origin + output as isize * self.stride + (self.taps as isize - 1) * self.dilation;
+        output > 0 && self.origin + (output as isize - 1) * self.stride >= 0 && last_tap < self.len as isize
+    }
+}
+
 pub(super) struct Plain<'a> {
     /// `[batch, spatial.., features]`.
     pub input: &'a Tensor,
@@ -54,9 +62,13 @@ impl Plain<'_> {
             );
             return out;
         }
-        let rows = even_share(pixels, TILE_ROWS.max((TASK_WORK / 2).div_ceil(self.kernel.len())), 6);
+        let rows = even_share(pixels, TILE_ROWS.max((TASK_WORK / 2).div_ceil(self.kernel.len().max(64))), 6);
         let tiles = out.bytes_mut().chunks_mut(rows * features * dtype.size()).enumerate();
-        if self.groups > 1 && self.group_inputs() == 1 && dtype == DType::F32 {
+        if (features, self.group_inputs(), dtype) == (1, 1, DType::F32)
+            && self.slides.last().is_some_and(|last| last.stride == 1)
+        {
+            parallel::for_each(tiles, |(tile, out)| self.stencil(cast_slice_mut(out), tile * rows));
+        } else if self.groups > 1 && self.group_inputs() == 1 && dtype == DType::F32 {
             let input = self.input_for_each_output_feature(features);
             parallel::for_each(tiles, |(tile, out)| self.depthwise(&input, cast_slice_mut(out), tile * rows));
         } else {
@@ -70,11 +82,11 @@ impl Plain<'_> {
     }
 
     /// Puts in `sources` the input pixel under each tap of output `pixel`, or [`PADDING`].
-    fn locate(&self, pixel: usize, sources: &mut [usize]) {
+    fn locate(slides: &[Slide], pixel: usize, sources: &mut [usize]) {
         let (mut rest, mut filled, mut stride) = (pixel, 1, 1);
-        let image_pixels = |size: fn(&Slide) -> usize| self.slides.iter().map(size).product::<usize>();
+        let image_pixels = |size: fn(&Slide) -> usize| slides.iter().map(size).product::<usize>();
         sources[0] = pixel / image_pixels(|slide| slide.outputs) * image_pixels(|slide| slide.len);
-        for slide in self.slides.iter().rev() {
+        for slide in slides.iter().rev() {
             let first = slide.origin + (rest % slide.outputs) as isize * slide.stride;
             // The first tap comes last, since it overwrites what the others start from.
             for tap in (0..slide.taps).rev() {
@@ -86,11 +98,56 @@ impl Plain<'_> {
         }
     }
 
+    /// As [`Plain::locate`] for `count` pixels. Away from the edges a window is the one before it, moved on.
+    fn locate_all(&self, first_pixel: usize, count: usize, taps: usize) -> Vec<usize> {
+        let mut sources = vec![0_usize; count * taps];
+        for (row, pixel) in (first_pixel..first_pixel + count).enumerate() {
+            let (before, own) = sources.split_at_mut(row * taps);
+            match self.slides.last().filter(|last| row > 0 && last.only_moves(pixel % last.outputs)) {
+                Some(last) => {
+                    let moved =
+                        before[(row - 1) * taps..].iter().map(|source| source.saturating_add(last.stride as usize));
+                    own.iter_mut().zip(moved).for_each(|(own, moved)| *own = moved);
+                }
+                None => Plain::locate(self.slides, pixel, &mut own[..taps]),
+            }
+        }
+        sources
+    }
+
+    /// With one feature in and out, the pixels of a line are the vector, and each tap adds a stretch of the input.
+    fn stencil(&self, mut out: &mut [f32], mut pixel: usize) {
+        let Some((last, outer)) = self.slides.split_last() else { return };
+        let (values, kernel) = (self.input.as_slice::<f32>(), self.kernel.as_slice::<f32>());
+        let mut lines = vec![0; kernel.len() / last.taps];
+        out.fill(0.0);
+        while !out.is_empty() {
+            let column = pixel % last.outputs;
+            let part;
+            (part, out) = out.split_at_mut(out.len().min(last.outputs - column));
+            Plain::locate(outer, pixel / last.outputs, &mut lines);
+            vectorized!(
+                for (&line, weights) in lines.iter().zip(kernel.chunks(last.taps)).filter(|it| *it.0 != PADDING) {
+                    let line = &values[line * last.len..][..last.len];
+                    for (tap, weight) in weights.iter().enumerate() {
+                        let first = last.origin + column as isize + tap as isize * last.dilation;
+                        let totals = part.get_mut(first.min(0).unsigned_abs()..).unwrap_or_default();
+                        for (total, value) in
+                            totals.iter_mut().zip(line.get(first.max(0) as usize..).unwrap_or_default())
+                        {
+                            *total += weight * value;
+                        }
+                    }
+                }
+            );
+            pixel += part.len();
+        }
+    }
+
     fn multiply_patches(&self, out: &mut [u8], first_pixel: usize, features: usize) {
         let (dtype, inputs, columns) = (self.input.dtype(), self.group_inputs(), features / self.groups);
         let (rows, taps) = (out.len() / (features * dtype.size()), self.kernel.len() / (inputs * features));
-        let mut sources = vec![0; rows * taps];
-        sources.chunks_mut(taps).enumerate().for_each(|(row, sources)| self.locate(first_pixel + row, sources));
+        let sources = self.locate_all(first_pixel, rows, taps);
         let taps_at_once = even_share(taps, PATCH_ELEMENTS.div_ceil(inputs), 1);
         let mut patches = Tensor::blank(dtype, &[rows, taps_at_once * inputs]);
         for group in 0..self.groups {
@@ -134,7 +191,7 @@ impl Plain<'_> {
         let (features, values, kernel) = (input.dims()[1], input.as_slice::<f32>(), self.kernel.as_slice::<f32>());
         let mut sources = vec![0; kernel.len() / features];
         for (row, out) in out.chunks_mut(features).enumerate() {
-            self.locate(first_pixel + row, &mut sources);
+            Plain::locate(self.slides, first_pixel + row, &mut sources);
             out.fill(0.0);
             vectorized!(for (&pixel, weights) in sources.iter().zip(kernel.chunks(features)) {
                 if pixel != PADDING {

@@ -19,7 +19,9 @@ fn assert_floats(actual: &Tensor, expected: &[f64]) {
 #[test]
 fn vectorized_functions_are_within_three_units_in_the_last_place() {
     type Exact = fn(f64) -> f64;
-    let functions: [(UnaryOp, Exact); 7] = [
+    let functions: [(UnaryOp, Exact); 9] = [
+        (UnaryOp::Sin, f64::sin),
+        (UnaryOp::Cos, f64::cos),
         (UnaryOp::Expm1, f64::exp_m1),
         (UnaryOp::Log1p, f64::ln_1p),
         (UnaryOp::Exp, f64::exp),
@@ -38,6 +40,46 @@ fn vectorized_functions_are_within_three_units_in_the_last_place() {
             assert!(close || flushed || y.is_nan() && expected.is_nan(), "{op:?}({x:e}) is {expected:e}, not {y:e}");
         }
     }
+}
+
+#[test]
+fn sines_are_right_near_their_zeros_and_peaks() {
+    let angles = Vec::from_iter((0..70_000).map(|quarters| (f64::from(quarters) * std::f64::consts::FRAC_PI_2) as f32));
+    for (op, exact) in [(UnaryOp::Sin, f64::sin as fn(f64) -> f64), (UnaryOp::Cos, f64::cos)] {
+        for (&x, &y) in
+            angles.iter().zip(unary(op, &Tensor::from_slice(&[angles.len()], &angles)).unwrap().as_slice::<f32>())
+        {
+            assert!(
+                y.abs() <= 1.0 && y.to_bits().abs_diff((exact(x.into()) as f32).to_bits()) <= 3,
+                "{op:?}({x:e}) is {y:e}"
+            );
+        }
+    }
+}
+
+#[test]
+fn powers_are_within_one_unit_and_exact_where_they_can_be() {
+    let bases = Vec::from_iter((0..=u32::MAX).step_by(1_000_003).map(f32::from_bits).filter(|x| !x.is_nan()).chain([
+        0.0,
+        -0.0,
+        1.0,
+        f32::INFINITY,
+        f32::NAN,
+    ]));
+    for exponent in [0.0, 1.0, 2.0, -3.0, 0.5, -1.5, 0.013, 41.7, 1e9, f32::INFINITY, f32::NAN] {
+        let powers =
+            binary(BinaryOp::Power, &Tensor::from_slice(&[bases.len()], &bases), &Tensor::scalar(exponent)).unwrap();
+        for (&base, &power) in bases.iter().zip(powers.as_slice::<f32>()) {
+            let expected = f64::from(base).powf(exponent.into()) as f32;
+            assert!(
+                power.to_bits().abs_diff(expected.to_bits()) <= 1 || power.is_nan() && expected.is_nan(),
+                "{base:e} to {exponent}"
+            );
+        }
+    }
+    let [bases, exponents] =
+        [[10.0_f32, 3.0, 2.0, 49.0], [7.0, 15.0, -20.0, 0.5]].map(|it| Tensor::from_slice(&[4], &it));
+    assert_floats(&binary(BinaryOp::Power, &bases, &exponents).unwrap(), &[1e7, 14_348_907.0, 1.0 / 1_048_576.0, 7.0]);
 }
 
 #[test]

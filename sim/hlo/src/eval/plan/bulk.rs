@@ -36,7 +36,7 @@ impl<'a> Graph<'a> {
                 };
                 Some(self.push(Kind::Reduce { op, dims: &x.dims, axes: dimensions }, operands, site))
             }
-            [_, _, _, _] if dimensions[..] == [x.rank() - 1] => self.arg_extreme(site, operands, *reducer, &shapes),
+            [_, _, _, _] if let [axis] = dimensions[..] => self.arg_extreme(site, operands, (*reducer, axis), &shapes),
             _ => None,
         }
     }
@@ -68,37 +68,42 @@ impl<'a> Graph<'a> {
         (!stream.is_choppy()).then(|| self.push(Kind::Stream(stream), sources, site))
     }
 
-    /// JAX's `argmax` and `argmin`: a reduction of values and their indices along the last axis.
+    /// JAX's `argmax` and `argmin`: a reduction of values and their indices along one axis.
     fn arg_extreme(
         &mut self,
         site: Site,
         operands: &[NodeId],
-        reducer: ComputationId,
+        (reducer, axis): (ComputationId, usize),
         shapes: &[&ArrayShape],
     ) -> Option<NodeId> {
         let (instruction, x) = (self.instruction(site), shapes[0]);
         let largest = Expression::of(self.evaluator.computations, reducer)?.picks_largest()?;
-        let counts = self.counts_along_last_axis(operands[1], &x.dims);
+        let counts = self.counts_along(operands[1], &x.dims, axis);
         let is = |node: NodeId, number: f64| matches!(&self.nodes[node].kind, Kind::Constant(Value::Array(tensor)) if tensor.to_f64_vec() == [number]);
         let starts_lowest =
             is(operands[2], if largest { f64::NEG_INFINITY } else { f64::INFINITY }) && is(operands[3], 0.0);
         let types = shapes.iter().copied().chain(instruction.shape.arrays()).map(|shape| shape.dtype);
-        let is_plain = types.eq([DType::F32, DType::S32].repeat(3)) && i32::try_from(x.dims[x.rank() - 1]).is_ok();
-        (counts && starts_lowest && is_plain).then(|| self.push(Kind::ArgExtreme { largest }, &operands[..1], site))
+        let is_plain = types.eq([DType::F32, DType::S32].repeat(3)) && i32::try_from(x.dims[axis]).is_ok();
+        if !(counts && starts_lowest && is_plain) {
+            return None;
+        }
+        let order: Dims = (0..x.rank()).filter(|&other| other != axis).chain([axis]).collect();
+        let lines = self.restride(operands[0], &x.dims, site, |view| view.select_axes(&order));
+        Some(self.push(Kind::ArgExtreme { largest }, &[lines], site))
     }
 
-    fn counts_along_last_axis(&self, id: NodeId, dims: &[usize]) -> bool {
-        let ((source, view), last) = (self.viewed(id), dims.len() - 1);
+    fn counts_along(&self, id: NodeId, dims: &[usize], axis: usize) -> bool {
+        let (source, view) = self.viewed(id);
         let view = view.cloned().unwrap_or_else(|| View::dense(dims));
-        let (node, line) = (&self.nodes[source], view.select_axes(&[last]));
-        let is_one_line = (0..last).all(|axis| view.repeats_along(axis));
+        let (node, line) = (&self.nodes[source], view.select_axes(&[axis]));
+        let is_one_line = (0..dims.len()).all(|other| other == axis || view.repeats_along(other));
         match (&node.kind, &self.instruction(node.site).op) {
             (Kind::Constant(Value::Array(x)), _) => {
                 is_one_line && x.read(&line) == movement::iota(x.dtype(), line.dims(), 0)
             }
-            (Kind::Evaluate, &Op::Iota { dimension }) if source == id => dimension == last,
+            (Kind::Evaluate, &Op::Iota { dimension }) if source == id => dimension == axis,
             (Kind::Evaluate, &Op::Iota { dimension }) => {
-                is_one_line && line.is_whole(self.len(source)) && self.dims_of(node)[dimension] == dims[last]
+                is_one_line && line.is_whole(self.len(source)) && self.dims_of(node)[dimension] == dims[axis]
             }
             _ => false,
         }

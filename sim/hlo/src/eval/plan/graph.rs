@@ -267,7 +267,13 @@ impl<'a> Graph<'a> {
     }
 
     /// Changes the view of `x`, which has `dims`.
-    fn restride(&mut self, x: NodeId, dims: &[usize], site: Site, change: impl FnOnce(View) -> View) -> NodeId {
+    pub(super) fn restride(
+        &mut self,
+        x: NodeId,
+        dims: &[usize],
+        site: Site,
+        change: impl FnOnce(View) -> View,
+    ) -> NodeId {
         let (source, view) = self.viewed(x);
         let view = change(view.cloned().unwrap_or_else(|| View::dense(dims)));
         self.view(source, view, site)

@@ -94,6 +94,11 @@ impl Plan {
         self.steps.run(slots, evaluator)
     }
 
+    /// Lets the next run compile it, if it can be.
+    pub fn warm_up(&self) {
+        self.candidate.iter().for_each(|candidate| candidate.warmth.warm_up());
+    }
+
     /// Whether it has become machine code.
     pub fn is_compiled(&self) -> bool {
         self.candidate.as_ref().is_some_and(|candidate| candidate.warmth.is_compiled())

@@ -1,18 +1,7 @@
-//! Gather and scatter: windows of an operand, at places that a tensor of indices names.
+//! The geometry of gathers, scatters and dynamic slices.
 
-use crate::combine::Combiner;
 use crate::spec::{GatherDims, ScatterDims};
-use crate::strided::{self, Origin, Walk};
-use crate::{DType, Dims, Stream, Tensor, View, parallel};
-
-/// Integers of any type as `s64`. Those beyond its range are out of any bounds, and stay so.
-pub fn widen_indices(indices: &Tensor) -> Tensor {
-    let mut wide = indices.convert(DType::S64);
-    if indices.dtype() == DType::U64 {
-        wide.as_mut_slice::<i64>().iter_mut().filter(|index| **index < 0).for_each(|index| *index = i64::MAX);
-    }
-    wide
-}
+use crate::{Dims, Stream, View};
 
 /// Where the windows of a gather or a scatter lie, given only the dimensions. The packed array is a gather's result or a
 /// scatter's updates.
@@ -122,63 +111,4 @@ impl Windows {
         let is_dense = self.in_operand.is_contiguous() && self.in_packed.is_contiguous();
         (is_dense && !has_batch && stride == row_len && len > 0).then_some(Stream::Picked { rows: last + 1, row_len })
     }
-
-    /// Where each window starts in the operand and in the packed array. One that would stick out is moved back in,
-    /// or left out.
-    fn origins(&self, indices: &Tensor, moves_in: bool) -> Vec<Origin> {
-        let vectors = widen_indices(&indices.read(&self.vectors));
-        let mut values = vectors.as_slice::<i64>().iter();
-        let (mut origins, mut kept) = (vec![(0, 0); self.packed_starts.len()], 0);
-        self.operand_starts.for_each_offset(|window, offset| origins[window].0 = offset);
-        self.packed_starts.for_each_offset(|window, offset| origins[window].1 = offset);
-        for window in 0..origins.len() {
-            let (mut origin, mut fits) = (origins[window], true);
-            for (component, &wanted) in self.components.iter().zip(&mut values) {
-                let start = wanted.max(0).min(component.last as i64);
-                fits &= start == wanted;
-                origin.0 += start as usize * component.stride;
-            }
-            origins[kept] = origin;
-            kept += usize::from(fits || moves_in);
-        }
-        origins.truncate(kept);
-        origins
-    }
-}
-
-/// A window that would stick out of the operand is moved back in.
-pub fn gather(operand: &Tensor, indices: &Tensor, dims: &GatherDims) -> Tensor {
-    let (windows, size) = (Windows::of_gather(operand.dims(), indices.dims(), dims), operand.dtype().size());
-    if operand.is_empty() || windows.packed_dims.contains(&0) {
-        return Tensor::zeros(operand.dtype(), &windows.packed_dims);
-    }
-    let mut out = Tensor::blank(operand.dtype(), &windows.packed_dims);
-    let (walk, mut origins) = (Walk::new(&windows.in_packed, &windows.in_operand), windows.origins(indices, true));
-    // Windows that lie one after the other can be shared out.
-    let window_len = windows.in_packed.len();
-    let per_task =
-        if windows.in_packed.is_contiguous() { strided::TASK_BYTES.div_ceil(window_len * size) } else { origins.len() };
-    let tasks = out.bytes_mut().chunks_mut(per_task * window_len * size).zip(origins.chunks_mut(per_task));
-    parallel::for_each(tasks, |(target, origins)| {
-        let first = origins[0].1;
-        origins.iter_mut().for_each(|origin| *origin = (origin.1 - first, origin.0));
-        walk.apply(strided::copier(size), target, operand.bytes(), origins);
-    });
-    out
-}
-
-/// Merges the updates into `operands` in order, in place where they own their data. A window that would stick out
-/// is dropped whole.
-pub fn scatter(
-    operands: &mut [Tensor],
-    indices: &Tensor,
-    updates: &[Tensor],
-    dims: &ScatterDims,
-    combiner: Combiner<'_>,
-) -> crate::Result<()> {
-    if operands[0].is_empty() || updates[0].is_empty() {
-        return Ok(());
-    }
-    let windows = Windows::of_scatter(operands[0].dims(), indices.dims(), updates[0].dims(), dims);
-    combiner.merge((operands, &windows.in_operand), (updates, &windows.in_packed), &windows.origins(indices, false))
 }
