@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 
 HERE = Path(__file__).resolve().parent
 
@@ -41,8 +43,7 @@ class Bench:
     def peer(self, python: str, script: str, *words: str) -> dict[str, float]:
         """Writes a workload into the folder, and returns its peer's seconds."""
         command = [python, str(HERE / script), str(self.folder), *words]
-        environment = os.environ | {"TPU_SKIP_MDS_QUERY": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
-        output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         return {name: times[self.options.clock] for name, times in json.loads(output.splitlines()[-1]).items()}
 
     def tpusim(self, words: str) -> Cost:
@@ -92,7 +93,22 @@ def loop(bench: Bench) -> Iterator[Row]:
     short, long = (bench.tpusim(f"run loop.pb --fetch y --feeds {feeds}.npz") for feeds in ("loop", "loop-longer"))
     yield Row("200,000 host round trips", short.seconds, "TensorFlow CPU, without transfers", tensorflow["later"])
     yield Row("2,000,000 round trips", long.seconds, "200,000", short.seconds)
+    skipped = bench.tpusim("run loop.pb --fetch y --feeds loop-longer.npz --timing-only")
+    yield Row("2,000,000 round trips, `--timing-only`", skipped.seconds, "with values", long.seconds)
     yield Row("2,000,000 round trips, peak memory", long.megabytes, "200,000", short.megabytes, "MB")
+
+
+def programs(bench: Bench) -> Iterator[Row]:
+    """Each kind is timed right after its peer, since the machine's speed drifts."""
+    listing = [bench.options.jax, str(HERE / "programs.py")]
+    rows = []
+    for name in subprocess.run(listing, stdout=subprocess.PIPE, text=True, check=True).stdout.split():
+        xla = bench.peer(bench.options.jax, "programs.py", name)["later"]
+        _, later = bench.steps(f"run {name}.hlo --feeds {name}.npz", min(100, math.ceil(1.5 / xla)))
+        rows.append(Row(f"`{name}`", later * 1e3, "XLA CPU", xla * 1e3, "ms"))
+        yield rows[-1]
+    ours, theirs = geometric_mean(row.ours for row in rows), geometric_mean(row.theirs for row in rows)
+    yield Row("their geometric mean", ours, "XLA CPU", theirs, "ms")
 
 
 def rewrite(bench: Bench) -> Iterator[Row]:
@@ -109,7 +125,7 @@ def pod(bench: Bench) -> Iterator[Row]:
 
 
 Workload = Callable[[Bench], Iterator[Row]]
-WORKLOADS: dict[str, Workload] = {it.__name__: it for it in (gpt2, timing, resnet, loop, rewrite, pod)}
+WORKLOADS: dict[str, Workload] = {it.__name__: it for it in (programs, gpt2, timing, resnet, loop, rewrite, pod)}
 
 
 def main() -> None:
@@ -123,6 +139,7 @@ def main() -> None:
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a machine that is busy")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the workloads, for profiling")
     options = parser.parse_args()
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="2")
     print("| work | tpusim | peer | its figure | ratio |\n| --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, (options.keep or Path(scratch)).resolve())

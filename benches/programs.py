@@ -1,4 +1,7 @@
-"""Kinds of JAX program: `python programs.py DIR NAME` writes one to DIR and times it on XLA's CPU backend."""
+"""Kinds of JAX program: `python programs.py DIR NAME` writes one to DIR and times it on XLA's CPU backend.
+
+Without arguments it lists their names.
+"""
 
 import sys
 from collections.abc import Callable
@@ -87,7 +90,9 @@ def lstm_training() -> Program:
 
 
 def embedding_training() -> Program:
-    loss = lambda table, ids: jnp.tanh(table[ids].sum(1)).sum()
+    def loss(table: A, ids: A) -> A:
+        return jnp.tanh(table[ids].sum(1)).sum()
+
     return descend(loss), [normal(100_000, 64), rng.integers(0, 100_000, (4096, 32), np.int32)]
 
 
@@ -100,7 +105,9 @@ def adam_update() -> Program:
 
 
 def dropout_bits() -> Program:
-    drop = lambda x, seed: jnp.where(jax.random.bernoulli(jax.random.key(seed), 0.9, x.shape), x, 0)
+    def drop(x: A, seed: A) -> Any:
+        return jnp.where(jax.random.bernoulli(jax.random.key(seed), 0.9, x.shape), x, 0)
+
     return drop, [normal(2048, 2048), np.int32(3)]
 
 
@@ -232,4 +239,7 @@ def main(folder: Path, name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    if len(sys.argv) > 1:
+        main(Path(sys.argv[1]), sys.argv[2])
+    else:
+        print(*(make.__name__ for make in PROGRAMS))

@@ -75,15 +75,21 @@ struct Strip<'a, S: Simd, const VECTORS: usize> {
 }
 
 impl<S: Simd, const VECTORS: usize> Strip<'_, S, VECTORS> {
-    /// Returns `ROWS`.
-    #[inline(always)]
+    /// Returns `ROWS`. The sums just fit the registers, and within a larger function the compiler spills them.
+    #[inline(never)]
     fn run<const ROWS: usize>(self, simd: S, out: &mut [&mut [f32]]) -> usize {
-        let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
-        let done = self.add::<ROWS, UNROLLED>(simd, &mut sums, 0);
-        self.add::<ROWS, 1>(simd, &mut sums, done);
-        for (out, sums) in out[self.row..][..ROWS].iter_mut().zip(sums) {
-            store(simd, &mut out[self.column..], sums, self.accumulate);
-        }
+        with_vectors(
+            simd,
+            #[inline(always)]
+            || {
+                let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
+                let done = self.add::<ROWS, UNROLLED>(simd, &mut sums, 0);
+                self.add::<ROWS, 1>(simd, &mut sums, done);
+                for (out, sums) in out[self.row..][..ROWS].iter_mut().zip(sums) {
+                    store(simd, &mut out[self.column..], sums, self.accumulate);
+                }
+            },
+        );
         ROWS
     }
 
@@ -112,6 +118,12 @@ impl<S: Simd, const VECTORS: usize> Strip<'_, S, VECTORS> {
         }
         panel.len() * STEPS
     }
+}
+
+/// The bound makes the closure a plain `FnOnce`, which is sure to be inlined where the vectors are enabled.
+#[inline(always)]
+fn with_vectors<S: Simd>(simd: S, body: impl FnOnce()) {
+    simd.vectorize(body);
 }
 
 /// The last panel may be wider than what is left of `out`.
