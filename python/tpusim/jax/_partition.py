@@ -84,8 +84,9 @@ def _options(task: Task, folder: str) -> Any:
     build.allow_spmd_sharding_propagation_to_parameters = task.open_arguments or [False]
     build.allow_spmd_sharding_propagation_to_output = task.open_results or [False]
     debug = build.debug_options
-    # These would undo the program's own asynchronous collectives and its offloading.
-    debug.xla_disable_hlo_passes = "async-collective,strip-memory-placement-annotations"
+    # The first two would undo the program's own asynchronous collectives and its offloading. The third comes after the
+    # dump, and prints a failed check for some programs with callbacks.
+    debug.xla_disable_hlo_passes = "async-collective,strip-memory-placement-annotations,dot-library-rewriter"
     debug.xla_dump_to, debug.xla_dump_hlo_as_proto = folder, True
     debug.xla_dump_hlo_pipeline_re, debug.xla_dump_hlo_pass_re = _FIRST_PIPELINE_AFTER, ".*"
     return options
