@@ -50,7 +50,7 @@ impl Settings {
 
     #[getter]
     fn has_files(&self) -> bool {
-        self.0.json.is_some() || self.0.trace.is_some() || self.0.html.is_some()
+        [&self.0.json, &self.0.trace, &self.0.xprof, &self.0.html].iter().any(|path| path.is_some())
     }
 }
 

@@ -44,6 +44,7 @@ class SimulationOptions(TypedDict, total=False):
     output_dir: Path | None
     json: Path | None
     trace: Path | None
+    xprof: Path | None
     html: Path | None
 
 
@@ -60,7 +61,7 @@ class Options(SimulationOptions, total=False):
     out: Path | None
 
 
-FILES = frozenset({"out", "json", "trace", "html"})
+FILES = frozenset({"out", "json", "trace", "xprof", "html"})
 ALL = Options.__optional_keys__
 
 

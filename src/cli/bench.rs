@@ -36,10 +36,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Files")]
     csv: Option<PathBuf>,
     /// Try each value of chip, host-latency, host-bandwidth or host-threads; repeatable, for every combination
-    #[arg(long, value_name = "NAME=A,B,C", conflicts_with_all = ["out", "trace", "html", "baseline"], help_heading = "Benchmark")]
+    #[arg(long, value_name = "NAME=A,B,C", conflicts_with_all = ["out", "trace", "xprof", "html", "baseline"], help_heading = "Benchmark")]
     sweep: Vec<Axis>,
     /// Without a model: the host link's round trips and throughput by size
-    #[arg(long, conflicts_with_all = ["model", "sweep", "out", "trace", "html", "baseline"], conflicts_with_all = flags::ids(kind::MODEL | kind::INTERFACE), help_heading = "Benchmark")]
+    #[arg(long, conflicts_with_all = ["model", "sweep", "out", "trace", "xprof", "html", "baseline"], conflicts_with_all = flags::ids(kind::MODEL | kind::INTERFACE), help_heading = "Benchmark")]
     link: bool,
     /// Exit 1 if the mean step is slower than in this report, by more than --max-regression
     #[arg(long, value_name = "OLD.json", help_heading = "Benchmark")]

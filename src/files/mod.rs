@@ -1,6 +1,7 @@
 //! The files that a simulation writes. They are checked before it starts, and appear whole or not at all.
 
 mod destinations;
+mod profiles;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -8,11 +9,13 @@ use std::io::Write;
 pub(crate) use destinations::{Destinations, is_standard_output, make_folder};
 use tpusim_tensor::Setting;
 
+use self::profiles::ProfileFolder;
 use crate::format::summary::EventFile;
 use crate::format::{self, Claims, OutputFile};
 use crate::profile::profile;
 use crate::report::html::{Page, Sketch};
 use crate::report::perfetto::PerfettoWriter;
+use crate::report::xprof::RunRecorder;
 use crate::run::{Job, Observers, Simulation};
 use crate::session::{Conditions, Listener, Relay};
 use crate::wiring::refuse_faults;
@@ -22,6 +25,7 @@ use crate::{Array, Error, ErrorKind, Report, Result, Session, Settings};
 pub struct Files {
     out: Option<OutputFile>,
     pub(crate) json: Option<OutputFile>,
+    xprof: Option<ProfileFolder>,
     /// Until the session has it, to write to as it goes.
     trace: Option<OutputFile>,
     page: Option<OutputFile>,
@@ -63,6 +67,7 @@ impl Files {
             json: destinations.open(&Setting::Json.to_string(), &settings.json)?,
             trace: destinations.open(&Setting::Trace.to_string(), &settings.trace)?,
             page: destinations.open(&Setting::Html.to_string(), &settings.html)?,
+            xprof: settings.xprof.as_deref().map(|dir| ProfileFolder::open(dir, &mut destinations)).transpose()?,
             destinations,
         })
     }
@@ -73,11 +78,12 @@ impl Files {
     }
 
     fn wants_timeline(&self) -> bool {
-        self.trace.is_some() || self.page.is_some()
+        self.trace.is_some() || self.xprof.is_some() || self.page.is_some()
     }
 
     pub(crate) fn observers(&mut self) -> Observers {
         let mut observers = Observers::new();
+        observers.extend(self.xprof.as_ref().map(|_| Box::<RunRecorder>::default() as _));
         observers.extend(self.trace.take().map(|file| Box::new(PerfettoWriter::new(file)) as _));
         observers.extend(self.page.as_ref().map(|_| Box::<Sketch>::default() as _));
         observers
@@ -153,9 +159,12 @@ impl Files {
             let timeline = session.machine.take_observer::<Sketch>().unwrap_or_default();
             save_text(file, &Page { model: name.into(), report, fault, timeline: &timeline, regions }.html())?;
         }
-        let Some(trace) = session.machine.take_observer::<PerfettoWriter<OutputFile>>() else { return Ok(()) };
         let fault = fault.map(ToString::to_string);
         let first_line = fault.as_deref().and_then(|text| text.lines().next());
+        if let Some((folder, recorder)) = self.xprof.take().zip(session.machine.take_observer::<RunRecorder>()) {
+            folder.add(&recorder.finish(session, first_line))?;
+        }
+        let Some(trace) = session.machine.take_observer::<PerfettoWriter<OutputFile>>() else { return Ok(()) };
         trace.finish(first_line).map_err(|error| Error::invalid(error.to_string()))?.commit()
     }
 }

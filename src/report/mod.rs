@@ -12,10 +12,12 @@ mod profile_text;
 mod programs;
 pub(crate) mod table;
 mod text;
+mod tracks;
 pub(crate) mod units;
 mod untimed;
 mod values;
 mod waits;
+pub(crate) mod xprof;
 
 pub(crate) use facts::{Facts, GraphFacts};
 pub(crate) use fold::region_name;

@@ -4,10 +4,9 @@ use std::io::{self, Write};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use smol_str::format_smolstr;
-use tpusim_machine::{Activity, Direction, Flight, Observer, Span, Time, Track};
+use tpusim_machine::{Activity, Flight, Observer, Span, Time};
 
-use crate::graph::Name;
+use super::tracks::{FlightEnd, Group, Row, row};
 
 #[derive(Message)]
 struct Trace {
@@ -56,16 +55,6 @@ struct Event {
 const BEGIN: i32 = 1;
 const END: i32 = 2;
 const INSTANT: i32 = 3;
-
-/// A track in the viewer: the group that holds it, and its name there.
-type Row = (Group, Name);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Group {
-    Runtime,
-    Core(usize),
-    Host(usize),
-}
 
 pub(crate) struct PerfettoWriter<W> {
     sink: W,
@@ -126,14 +115,7 @@ impl<W: Write> PerfettoWriter<W> {
             *free = end;
             return *uuid;
         }
-        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| {
-            let name = match row.0 {
-                Group::Runtime => "runtime".into(),
-                Group::Core(core) => format!("core {core}"),
-                Group::Host(host) => format!("host {host}"),
-            };
-            self.new_track(name, None)
-        });
+        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| self.new_track(row.0.to_string(), None));
         self.groups.insert(row.0, parent);
         let uuid = self.new_track(row.1.to_string(), Some(parent));
         self.rows.entry(row).or_default().push((uuid, end));
@@ -153,19 +135,6 @@ impl<W: Write> PerfettoWriter<W> {
     }
 }
 
-fn row(track: Track, activity: Activity) -> Row {
-    let way = |direction| super::Direction::of(direction).words();
-    match (track, activity) {
-        (Track::Launch, _) => (Group::Runtime, "launches".into()),
-        (Track::Core(core), Activity::Compute(unit)) => (Group::Core(core), format_smolstr!("unit: {}", unit.name())),
-        (Track::Core(core), _) => (Group::Core(core), "waiting".into()),
-        (Track::Dma(core, direction), _) => (Group::Core(core), format_smolstr!("DMA {}", way(direction))),
-        (Track::Wire(core, direction), _) => (Group::Core(core), format_smolstr!("link {}", way(direction))),
-        (Track::Links(core), _) => (Group::Core(core), "links to other chips".into()),
-        (Track::HostThread { host, thread }, _) => (Group::Host(host), format_smolstr!("thread {thread}")),
-    }
-}
-
 impl<W: Write + Send + 'static> Observer for PerfettoWriter<W> {
     fn span(&mut self, span: &Span<'_>) {
         // A queue shows as the gap that an arrow crosses.
@@ -175,16 +144,12 @@ impl<W: Write + Send + 'static> Observer for PerfettoWriter<W> {
     }
 
     fn flight(&mut self, flight: &Flight<'_>) {
-        let (core, host) = (Group::Core(flight.channel.core), row(flight.host_track, Activity::Convert).0);
-        let (sender, receiver) =
-            if flight.channel.direction == Direction::ToHost { (core, host) } else { (host, core) };
         let flow = Some(self.new_id());
-        let ends = [(sender, "send", flight.sent, flow, None), (receiver, "receive", flight.taken, None, flow)];
-        for (group, verb, at, flow_begun, flow_ended) in ends {
-            let track = self.lane((group, "sends and receives".into()), Time::MAX, Time::ZERO);
-            let (category, name) =
-                (Some(verb.into()), Some(format!("{verb} {} ({} B)", flight.channel.key, flight.bytes)));
-            self.event(at, Event { phase: INSTANT, track, category, name, flow_begun, flow_ended });
+        for end in FlightEnd::both(flight) {
+            let (track, category) = (self.lane(end.row, Time::MAX, Time::ZERO), Some(end.verb.into()));
+            let (flow_begun, flow_ended) = if end.is_sender { (flow, None) } else { (None, flow) };
+            let name = Some(format!("{} {} ({} B)", end.verb, flight.channel.key, flight.bytes));
+            self.event(end.at, Event { phase: INSTANT, track, category, name, flow_begun, flow_ended });
         }
     }
 

@@ -32,6 +32,8 @@ pub struct Settings {
     pub trace: Option<PathBuf>,
     /// Where a one-page report goes.
     pub html: Option<PathBuf>,
+    /// The folder that gets a profile for XProf.
+    pub xprof: Option<PathBuf>,
     /// The devices of a script's [slice](Settings::slice).
     pub cores: Option<usize>,
     /// Files of named arrays, which come before those of one array.
@@ -85,6 +87,7 @@ impl Settings {
             Json,
             Trace,
             Html,
+            Xprof,
             MaxTime,
             MaxNesting,
             MaxCallDepth,
@@ -141,6 +144,7 @@ impl Settings {
             Setting::Json => self.json = Some(given.path()?),
             Setting::Trace => self.trace = Some(given.path()?),
             Setting::Html => self.html = Some(given.path()?),
+            Setting::Xprof => self.xprof = Some(given.path()?),
             Setting::MaxTime => options.max_time = Some(given.time_limit()?),
             Setting::MaxNesting => options.limits = limits.max_nesting(given.count()?),
             Setting::MaxCallDepth => options.limits = limits.max_call_depth(given.count()?),

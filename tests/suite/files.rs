@@ -12,11 +12,13 @@ fn a_failed_run_leaves_older_files_alone() {
     scratch.write("model.pbtxt", &model);
     scratch.write("report.json", "older");
     scratch
-        .run("run model.pbtxt --json report.json --out y.npz --trace trace --html page.html")
+        .run("run model.pbtxt --json report.json --out y.npz --trace trace --xprof logs --html page.html")
         .expect(3, &["deadlock", "`scale`"]);
     assert_eq!(scratch.read("report.json"), "older");
     assert!(!scratch.path("y.npz").exists());
     assert!(scratch.path("trace").metadata().unwrap().len() > 0 && scratch.read("page.html").contains("deadlock"));
+    let profile = std::fs::read(scratch.path("logs/plugins/profile/tpusim_0001/tpusim.xplane.pb")).unwrap();
+    assert!(String::from_utf8_lossy(&profile).contains("deadlock"));
 }
 
 /// Each command, with each flag that names a file to write.

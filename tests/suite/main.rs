@@ -27,3 +27,4 @@ mod timing_only;
 mod untimed;
 mod verify;
 mod wording;
+mod xprof;

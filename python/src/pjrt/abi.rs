@@ -23,9 +23,24 @@ impl<T> Sized<T> {
         Sized { size: size_of::<Self>(), extension: 0, fields }
     }
 
-    pub fn extended_by<E>(self, extension: &'static E) -> Sized<T> {
-        Sized { extension: std::ptr::from_ref(extension).expose_provenance(), ..self }
+    pub fn extended_by<E: Extending>(self, fields: E) -> Sized<T> {
+        let extension = Extension { size: size_of::<Extension<E>>(), kind: E::KIND, next: self.extension, fields };
+        Sized { extension: Box::into_raw(Box::new(extension)).expose_provenance(), ..self }
     }
+}
+
+/// A link of that chain.
+#[repr(C)]
+struct Extension<E> {
+    size: usize,
+    kind: c_int,
+    next: usize,
+    fields: E,
+}
+
+/// The fields of one kind of extension.
+pub trait Extending {
+    const KIND: c_int;
 }
 
 /// A field that the callee fills.
@@ -49,9 +64,26 @@ pub struct List<T> {
     pub count: usize,
 }
 
-#[expect(unsafe_code, reason = "C passes arrays as pointers")]
+#[expect(unsafe_code, reason = "C passes arrays and extensions as pointers")]
 mod pointers {
-    use super::Items;
+    use std::ptr::with_exposed_provenance;
+
+    use super::{Extending, Extension, Items, Sized};
+
+    impl<T> Sized<T> {
+        pub fn extension<E: Extending>(&self) -> Option<&E> {
+            let mut address = self.extension;
+            // SAFETY: the caller vouches for its chain until the call returns, and every link begins alike.
+            while let Some(link) = unsafe { with_exposed_provenance::<Extension<()>>(address).as_ref() } {
+                if link.kind == E::KIND && link.size >= size_of::<Extension<E>>() {
+                    // SAFETY: its kind and its size say that it has these fields.
+                    return Some(unsafe { &(*with_exposed_provenance::<Extension<E>>(address)).fields });
+                }
+                address = link.next;
+            }
+            None
+        }
+    }
 
     // SAFETY: it is a shared reference in all but its lifetime.
     unsafe impl<T: Sync> Send for Items<T> {}
@@ -162,10 +194,20 @@ pub fn guarded(work: impl FnOnce() -> Outcome) -> Status {
 
 /// The address of a C function that runs `$body` on arguments of the type `$fields`.
 macro_rules! function {
-    ($fields:ty, $body:expr) => {{
-        extern "C" fn function(call: &mut $crate::pjrt::abi::Sized<$fields>) -> $crate::pjrt::abi::Status {
+    ($fields:ty, $body:expr) => {
+        $crate::pjrt::abi::function_on_whole!($crate::pjrt::abi::Sized<$fields>, |call| {
             let body: fn(&mut $fields) -> $crate::pjrt::errors::Outcome = $body;
-            $crate::pjrt::abi::guarded(|| body(&mut call.fields))
+            body(&mut call.fields)
+        })
+    };
+}
+
+/// As [`function`], for a body that gets the struct with its beginning.
+macro_rules! function_on_whole {
+    ($call:ty, $body:expr) => {{
+        extern "C" fn function(call: &mut $call) -> $crate::pjrt::abi::Status {
+            let body: fn(&mut $call) -> $crate::pjrt::errors::Outcome = $body;
+            $crate::pjrt::abi::guarded(|| body(call))
         }
         (function as *const ()).expose_provenance()
     }};
@@ -192,4 +234,4 @@ macro_rules! destructor {
     };
 }
 
-pub(super) use {destructor, function, query};
+pub(super) use {destructor, function, function_on_whole, query};

@@ -61,10 +61,19 @@ struct OnReady {
     argument: usize,
 }
 
+/// They destroy an error, and tell its message and its code.
+pub fn functions() -> [usize; 3] {
+    [
+        destructor!(Failure),
+        query!(Failure, List<u8>, |failure| text(&failure.message)),
+        query!(Failure, c_int, |failure| failure.code as c_int),
+    ]
+}
+
 pub fn fill(table: &mut Table) {
-    table.set("Error_Destroy", destructor!(Failure));
-    table.set("Error_Message", query!(Failure, List<u8>, |failure| text(&failure.message)));
-    table.set("Error_GetCode", query!(Failure, c_int, |failure| failure.code as c_int));
+    for (name, function) in ["Error_Destroy", "Error_Message", "Error_GetCode"].into_iter().zip(functions()) {
+        table.set(name, function);
+    }
     table.set("Event_Destroy", destructor!(Event));
     table.set("Event_IsReady", query!(Event, bool, |_| true));
     table.do_nothing_for(&["Event_Error", "Event_Await"]);

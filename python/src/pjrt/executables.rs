@@ -7,7 +7,9 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use tpusim::{ArrayInfo, Executable};
 
-use super::abi::{Attribute, Attributes, Items, List, Out, Serialized, Sized, destructor, function, query, text};
+use super::abi::{
+    Attribute, Attributes, Items, List, Out, Serialized, Sized, destructor, function, function_on_whole, query, text,
+};
 use super::devices::{Counted, Device, MEMORY_KINDS};
 use super::elements::Element;
 use super::errors::{Failure, Outcome};
@@ -139,7 +141,7 @@ struct MemoryStats {
 pub fn fill(table: &mut Table) {
     type Shared = Arc<Program>;
     table.set("Client_Compile", function!(Compile, compile));
-    table.set("LoadedExecutable_Execute", function!(Execute, execute));
+    table.set("LoadedExecutable_Execute", function_on_whole!(Sized<Execute>, execute));
     table.set("ExecuteContext_Create", function!(Out<usize>, no_context));
     table.do_nothing_for(&["ExecuteContext_Destroy", "LoadedExecutable_Delete"]);
     table.set("Executable_Destroy", destructor!(Shared));

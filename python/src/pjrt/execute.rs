@@ -10,6 +10,7 @@ use super::devices::Device;
 use super::elements::Element;
 use super::errors::{Event, Failure, Outcome};
 use super::executables::Program;
+use super::profiler::Profiling;
 use super::runtime::runtime;
 
 #[repr(C)]
@@ -35,7 +36,8 @@ struct Options {
     kept: List<i64>,
 }
 
-pub fn execute(call: &mut Execute) -> Outcome {
+pub fn execute(call: &mut Sized<Execute>) -> Outcome {
+    let (profiled_as, call) = (call.extension().map(Profiling::call), &call.fields);
     let (program, options) = (&**call.program, &call.options.fields);
     let devices = if call.device.is_some() { call.device.as_slice() } else { &program.devices };
     let given = call.arguments.get(if call.argument_count == 0 { 0 } else { call.device_count });
@@ -49,6 +51,7 @@ pub fn execute(call: &mut Execute) -> Outcome {
     }
     let cores = Vec::from_iter(devices.iter().map(|device| device.core));
     let results = runtime().launch(&program.executable, |session| {
+        session.capture_under(profiled_as);
         let mut results =
             session.launch(&program.executable, &cores, arguments, &mut Transfers::new(&options.callbacks))?;
         // The partitioner drops what says that a result goes to the host's memory.

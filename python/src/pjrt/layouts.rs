@@ -3,13 +3,11 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use super::abi::{List, Out, Serialized, Sized, destructor, function, query};
+use super::abi::{Extending, List, Out, Serialized, Sized, destructor, function, query};
 use super::buffers::Buffer;
 use super::devices::Counted;
 use super::errors::Outcome;
 use super::executables::Program;
-
-const EXTENSION_KIND: c_int = 4;
 
 /// As XLA writes it, such as `{1,0}`.
 #[derive(Clone)]
@@ -42,11 +40,10 @@ impl Stated {
 }
 
 #[repr(C)]
-pub struct Extension {
-    size: usize,
-    kind: c_int,
-    next: usize,
-    functions: [usize; 6],
+pub struct LayoutFunctions([usize; 6]);
+
+impl Extending for LayoutFunctions {
+    const KIND: c_int = 4;
 }
 
 #[repr(C)]
@@ -57,17 +54,16 @@ struct Usual {
     layout: Out<Box<Layout>>,
 }
 
-impl Extension {
-    pub fn new() -> Extension {
-        let functions = [
+impl LayoutFunctions {
+    pub fn new() -> LayoutFunctions {
+        LayoutFunctions([
             destructor!(Layout),
             query!(Layout, Serialized, |layout| Serialized::of(layout.0.as_bytes())),
             function!(Usual, usual),
             query!(Buffer, Box<Layout>, |buffer| Box::new(buffer.layout())),
             function!(Usual, usual),
             query!(Arc<Program>, Counted<Box<Layout>>, |program| Counted::of(&program.lists.layouts)),
-        ];
-        Extension { size: size_of::<Extension>(), kind: EXTENSION_KIND, next: 0, functions }
+        ])
     }
 }
 

@@ -10,6 +10,7 @@ mod executables;
 mod execute;
 mod layouts;
 mod process;
+mod profiler;
 mod protos;
 mod runtime;
 mod table;

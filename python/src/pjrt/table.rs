@@ -4,7 +4,9 @@ use std::ffi::c_int;
 
 use super::abi::{Sized, function};
 use super::errors::{Code, Failure};
-use super::{buffers, callbacks, devices, errors, executables, layouts};
+use super::layouts::LayoutFunctions;
+use super::profiler::Profiling;
+use super::{buffers, callbacks, devices, errors, executables};
 
 /// The table's version. Claiming a later one would make JAX read past its end.
 const VERSION: [c_int; 2] = [0, 90];
@@ -59,7 +61,7 @@ impl Table {
         for fill in [errors::fill, devices::fill, buffers::fill, executables::fill, callbacks::fill] {
             fill(&mut table);
         }
-        Sized::new(table).extended_by(Box::leak(Box::new(layouts::Extension::new())))
+        Sized::new(table).extended_by(LayoutFunctions::new()).extended_by(Profiling::new())
     }
 
     pub fn set(&mut self, name: &str, function: usize) {

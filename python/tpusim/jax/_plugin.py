@@ -24,7 +24,9 @@ def register(process: _exec.Process | None, platforms: list[str]) -> None:
     """The backend calls itself `tpu`, which is what JAX's rules and users' scripts ask for."""
     process = process or _exec.from_environment()
     vars(process.hooks).update(convert=functools.partial(convert, process), site=site)
-    _private.register_plugin("tpu", c_api=process.plugin.capsule())
+    table = process.plugin.capsule()
+    _private.register_plugin("tpu", c_api=table)
+    _private.register_plugin_profiler(table)
     _private.backend_factories["tpu"].experimental = False
     for primitive, rule in rules():
         _private.register_lowering(primitive, rule, platform="tpu", cacheable=False)

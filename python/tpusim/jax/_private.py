@@ -5,7 +5,7 @@ import jax
 try:
     from jax._src import callback, config, core, debugging, op_shardings, pjit, sharding_impls, xla_bridge
     from jax._src.interpreters import mlir, pxla
-    from jaxlib import _hlo, _jax, _xla, xla_client
+    from jaxlib import _hlo, _jax, _profiler, _xla, xla_client
     from jaxlib.mlir import ir
     from jaxlib.mlir.dialects import stablehlo
 
@@ -41,6 +41,7 @@ try:
     recover_user_shardings = pxla.maybe_recover_user_shardings
     register_lowering = mlir.register_lowering
     register_plugin = xla_bridge.register_plugin
+    register_plugin_profiler = _profiler.register_plugin_profiler
     register_xla_transform = _xla.register_xla_transform
     set_current_trace = core.set_current_trace
     trace_context = config.trace_context

@@ -32,7 +32,7 @@ pub use observe::{
     Activity, ChannelTally, CoreTally, Flight, HostAccount, HostCopyTally, Latencies, Notice, Observer, OpTally,
     ProgramTally, Span, SpanId, Stages, Tally, Track, TripTally,
 };
-pub use program::{Port, Program, Trip, find_trips};
+pub use program::{Executed, Port, Program, Trip, find_trips};
 pub use time::Time;
 pub use tpusim_hlo::Direction;
 pub use what_if::WhatIf;

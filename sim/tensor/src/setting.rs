@@ -53,6 +53,7 @@ pub enum Setting {
     Json,
     Trace,
     Html,
+    Xprof,
     /// The way to run a model.
     Run,
     /// The way to an answer as data, which leaves out none of its rows.
@@ -113,7 +114,7 @@ fn in_rust(setting: Setting, value: Option<Value<'_>>) -> String {
         WholeInspection => "Model::inspect".into(),
         WholeAnswer => "the value itself".into(),
         HostTime => "Options::measure_host_time".into(),
-        Out | Json | Trace | Html | Cores => format!("Settings::{name}"),
+        Out | Json | Trace | Html | Xprof | Cores => format!("Settings::{name}"),
         _ => format!("Options::{name}"),
     };
     let value = match value {

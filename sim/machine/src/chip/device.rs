@@ -40,6 +40,8 @@ pub(crate) struct Compute {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Memories {
     pub hbm_bytes: u64,
+    /// The data sheet's bytes a second.
+    pub nominal_rate: f64,
     /// Sustained bytes a second.
     pub read_rate: f64,
     pub write_rate: f64,
@@ -120,6 +122,7 @@ impl Memories {
         let nominal_rate = sheet.giga("memory.hbm_gb_per_s")? * share;
         Ok(Memories {
             hbm_bytes: (sheet.number("memory.hbm_gib", 1e-6..=1e9)? * share * 1024.0 * MIB) as u64,
+            nominal_rate,
             read_rate: nominal_rate * sheet.fraction("memory.read_efficiency")?,
             write_rate: nominal_rate * sheet.fraction("memory.write_efficiency")?,
             dma_latency: sheet.seconds("memory.dma_latency_us")?,

@@ -108,6 +108,11 @@ impl Chip {
         self.memories.hbm_bytes
     }
 
+    /// One device's bytes a second, by the data sheet.
+    pub fn peak_hbm_rate(&self) -> f64 {
+        self.memories.nominal_rate
+    }
+
     /// Devices of one chip share its link to the host.
     pub fn devices_per_chip(&self) -> usize {
         self.split.devices_per_chip

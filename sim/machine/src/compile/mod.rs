@@ -75,6 +75,9 @@ pub struct Cost {
     pub transit: Transit,
     /// Only the start of a collective or of a host copy has one.
     pub shift: Option<Shift>,
+    /// The bytes that a kernel streams, with padding. What was fetched ahead or stays on the chip is left out.
+    pub hbm_read: f64,
+    pub hbm_written: f64,
 }
 
 /// The neighbouring trip of its loop in which a transfer is under way too.

@@ -141,7 +141,7 @@ impl<'a> Timeline<'a, '_> {
             fetcher.ahead += (timing.total - timing.hbm) * self.chip.memories.read_rate;
         }
         fetcher.preloaded += traffic.preloaded;
-        timing.cost()
+        Cost { hbm_read: traffic.hbm_read + traffic.preloaded, hbm_written: traffic.hbm_written, ..timing.cost() }
     }
 
     fn reads(&self, now: usize, step: &Step, fetcher: &mut Fetcher) -> Traffic {

@@ -4,7 +4,7 @@ use super::{Core, Flow, Stepped, Surroundings, WAIT};
 use crate::collective::{Arrival, Joined};
 use crate::fabric::Event;
 use crate::program::{Read, Slot, Step};
-use crate::{Activity, Fault, Moment, Time, Track};
+use crate::{Activity, Fault, Moment, Time};
 
 impl Core {
     pub(super) fn join(
@@ -30,9 +30,9 @@ impl Core {
             }
         }
         if site.membership[self.member].is_some() {
-            let (name, drag) = (&self.program.instruction(site.site).name, site.cost.transit.drag);
+            let drag = site.cost.transit.drag;
             self.clock =
-                around.fabric.timeline.pass(self.clock, drag, Track::Core(self.ordinal), Activity::Collective, name);
+                around.fabric.timeline.execute(self.clock, drag, Activity::Collective, self.at(site.site), None);
             around.tally.collectives += site.cost.time;
             around.tally.expose(drag);
         }
@@ -65,8 +65,8 @@ impl Core {
         let (waited, for_peers) = (until.time.max(all_joined) - self.clock.time, all_joined - self.clock.time);
         around.tally.peer_stall += for_peers;
         around.tally.expose(waited - for_peers);
-        let name = &self.program.instruction(self.program.code.collectives[collective].site).name;
-        let end = around.fabric.timeline.pass(self.clock, waited, Track::Core(self.ordinal), Activity::PeerWait, name);
+        let executed = self.at(self.program.code.collectives[collective].site);
+        let end = around.fabric.timeline.execute(self.clock, waited, Activity::PeerWait, executed, None);
         self.clock = if until.time > self.clock.time && until.time == end.time { until } else { end };
     }
 

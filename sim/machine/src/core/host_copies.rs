@@ -48,9 +48,8 @@ impl Core {
     }
 
     pub(super) fn stall_for_copy(&mut self, number: usize, until: Moment, around: &mut Surroundings<'_>) {
-        let (stall, name) =
-            (until.time - self.clock.time, &self.program.instruction(self.program.host_copies[number].0).name);
-        around.fabric.timeline.pass(self.clock, stall, Track::Core(self.ordinal), Activity::Stall, name);
+        let (stall, executed) = (until.time - self.clock.time, self.at(self.program.host_copies[number].0));
+        around.fabric.timeline.execute(self.clock, stall, Activity::Stall, executed, None);
         around.tally.host_stall += stall;
         if let Some(times) = around.copies.get_mut(number) {
             times.stall += stall;

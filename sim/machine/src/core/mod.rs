@@ -19,7 +19,7 @@ use crate::collective::Meetings;
 use crate::engine::Moment;
 use crate::fabric::{Event, Fabric};
 use crate::observe::CopyTimes;
-use crate::program::{Read, Site, Slot, Step};
+use crate::program::{Executed, Read, Site, Slot, Step};
 use crate::{
     Activity, Awaited, ChannelId, Choices, CoreTally, Enclosure, Fault, Outcome, Payload, Position, Program, Start,
     Time, Track, TripTally, Waiter,
@@ -181,7 +181,9 @@ impl Core {
                 *around.effort -= 1;
                 return Ok(Flow::Goto(*test));
             }
-            Step::Send { port, value, begins_trip, .. } => return Ok(self.send(*port, *value, *begins_trip, around)),
+            Step::Send { port, value, begins_trip, site } => {
+                return Ok(self.send(*site, *port, *value, *begins_trip, around));
+            }
             Step::PostReceive { port } => {
                 if let Some(channel) = self.channels[*port]
                     && let Some(ticket) = around.fabric.channels[channel].served_by
@@ -224,10 +226,9 @@ impl Core {
         around.tally.host_stall += on_host;
         if around.fabric.timeline.is_observed() {
             for &site in sites {
-                let (cost, name) = (self.program.cost(site), &self.program.instruction(site).name);
-                let (track, activity) = (Track::Core(self.ordinal), Activity::Compute(cost.bound));
-                let time = cost.time.min(end - self.clock.time);
-                self.clock = around.fabric.timeline.pass(self.clock, time, track, activity, name);
+                let cost = self.program.cost(site);
+                let (time, activity) = (cost.time.min(end - self.clock.time), Activity::Compute(cost.bound));
+                self.clock = around.fabric.timeline.execute(self.clock, time, activity, self.at(site), None);
             }
         }
         self.clock.time = end;
@@ -252,12 +253,16 @@ impl Core {
         Ok(Flow::Goto(targets[way]))
     }
 
-    fn stall(&mut self, until: Moment, channel: ChannelId, around: &mut Surroundings<'_>) {
+    fn at(&self, site: Site) -> Executed<'_> {
+        Executed { core: self.ordinal, program: &self.program, site }
+    }
+
+    fn stall(&mut self, site: Site, until: Moment, channel: ChannelId, around: &mut Surroundings<'_>) {
         let stall = until.time - self.clock.time;
         if stall > Time::ZERO {
             let fabric = &mut *around.fabric;
             let key = &fabric.channels[channel].name.key;
-            fabric.timeline.pass(self.clock, stall, Track::Core(self.ordinal), Activity::Stall, key);
+            fabric.timeline.execute(self.clock, stall, Activity::Stall, self.at(site), Some(key));
             fabric.channels.blame_stall(channel, stall);
             around.tally.host_stall += stall;
             self.clock = until;
@@ -273,13 +278,20 @@ impl Core {
         is_ahead
     }
 
-    fn send(&mut self, port: usize, value: Option<Read>, trip: Option<usize>, around: &mut Surroundings<'_>) -> Flow {
+    fn send(
+        &mut self,
+        site: Site,
+        port: usize,
+        value: Option<Read>,
+        trip: Option<usize>,
+        around: &mut Surroundings<'_>,
+    ) -> Flow {
         let (Some(channel), fabric) = (self.channels[port], &mut *around.fabric) else { return Flow::Next };
         let room = fabric.room_to_send(self.ordinal);
         if room > self.clock.time {
             let track = Track::Dma(self.ordinal, crate::Direction::ToHost);
             let until = fabric.timeline.queue(self.clock, room, track, &fabric.channels[channel].name.key);
-            self.stall(until, channel, around);
+            self.stall(site, until, channel, around);
         }
         if self.waits_for_engine(around.fabric) {
             return WAIT;
@@ -350,7 +362,7 @@ impl Core {
         {
             around.trips[around.trip_ids[trip]].latency.record(arrived.time - departure);
         }
-        self.stall(arrived, id, around);
+        self.stall(site, arrived, id, around);
         Ok(Flow::Next)
     }
 

@@ -94,6 +94,10 @@ impl Machine {
         (observers.remove(at) as Box<dyn Any>).downcast().ok().map(|observer| *observer)
     }
 
+    pub fn observer<T: Observer>(&mut self) -> Option<&mut T> {
+        self.fabric.timeline.observers.iter_mut().find_map(|observer| (&mut **observer as &mut dyn Any).downcast_mut())
+    }
+
     /// Tells the observers that hold many spans which of them can still lead anywhere.
     pub(super) fn relieve_observers(&mut self) {
         if !self.fabric.timeline.observers.iter().any(|observer| observer.is_full()) {

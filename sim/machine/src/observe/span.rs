@@ -4,6 +4,7 @@ use std::any::Any;
 use std::num::NonZeroU64;
 
 use crate::engine::Moment;
+use crate::program::Executed;
 use crate::{ChannelName, Direction, Notice, Time, Unit};
 
 /// Spans are numbered in the order in which they are observed, which is not the order of their times.
@@ -89,13 +90,15 @@ impl Unit {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub id: SpanId,
     pub track: Track,
     pub activity: Activity,
     /// The instruction, host node or program; for a stall and a transfer's stages, the channel's key.
     pub label: &'a str,
+    /// On a core's own track: what it executes, or stands still at.
+    pub executed: Option<Executed<'a>>,
     pub start: Time,
     pub end: Time,
     /// The span that ended at `start` and so let this one begin; none at the start of a step.
@@ -160,7 +163,25 @@ impl Timeline {
     pub fn pass(&mut self, from: Moment, duration: Time, track: Track, activity: Activity, label: &str) -> Moment {
         let time = from.time + duration;
         if self.is_observed() && time > from.time {
-            return Moment { time, cause: Some(self.record(from, time, track, activity, label)) };
+            return Moment { time, cause: Some(self.record(from, time, track, activity, label, None)) };
+        }
+        Moment { time, cause: from.cause }
+    }
+
+    /// As [`Timeline::pass`], on a core's own track. The label is the instruction's name, unless a channel's `key` is given.
+    #[inline]
+    pub fn execute(
+        &mut self,
+        from: Moment,
+        duration: Time,
+        activity: Activity,
+        executed: Executed<'_>,
+        key: Option<&str>,
+    ) -> Moment {
+        let time = from.time + duration;
+        if self.is_observed() && time > from.time {
+            let (track, label) = (Track::Core(executed.core), key.unwrap_or(&executed.instruction().name));
+            return Moment { time, cause: Some(self.record(from, time, track, activity, label, Some(executed))) };
         }
         Moment { time, cause: from.cause }
     }
@@ -172,10 +193,18 @@ impl Timeline {
     }
 
     #[cold]
-    fn record(&mut self, from: Moment, end: Time, track: Track, activity: Activity, label: &str) -> SpanId {
+    fn record(
+        &mut self,
+        from: Moment,
+        end: Time,
+        track: Track,
+        activity: Activity,
+        label: &str,
+        executed: Option<Executed<'_>>,
+    ) -> SpanId {
         let id = SpanId(NonZeroU64::MIN.saturating_add(self.recorded));
         self.recorded += 1;
-        let span = Span { id, track, activity, label, start: from.time, end, after: from.cause };
+        let span = Span { id, track, activity, label, executed, start: from.time, end, after: from.cause };
         self.observers.iter_mut().for_each(|observer| observer.span(&span));
         id
     }

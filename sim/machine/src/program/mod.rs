@@ -2,11 +2,13 @@
 
 mod alike;
 mod assemble;
+mod executed;
 mod step;
 mod trip;
 
 use std::sync::Arc;
 
+pub use executed::Executed;
 use smol_str::SmolStr;
 pub(crate) use step::{Block, CollectiveSite, Read, Site, Slot, Step};
 use tpusim_hlo::eval::Numerics;
