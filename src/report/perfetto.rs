@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use tpusim_machine::{Activity, Flight, Observer, Span, Time};
+use tpusim_machine::{Activity, Flight, Notice, Observer, Span, Time};
 
-use super::tracks::{FlightEnd, Group, Row, row};
+use super::tracks::{FlightEnd, Group, Row, Standstill, row};
 
 #[derive(Message)]
 struct Trace {
@@ -63,6 +63,8 @@ pub(crate) struct PerfettoWriter<W> {
     groups: FxHashMap<Group, u64>,
     /// Slices of one track must not overlap, so a row has as many lanes as it needs: each a track, and when it is free.
     rows: FxHashMap<Row, Vec<(u64, Time)>>,
+    /// By core: the track of the program that it runs.
+    running: FxHashMap<usize, u64>,
     ids: u64,
     /// The trace begins with the first step, not with what initializes the model.
     origin: Option<Time>,
@@ -76,6 +78,7 @@ impl<W: Write> PerfettoWriter<W> {
             status: Ok(()),
             groups: FxHashMap::default(),
             rows: FxHashMap::default(),
+            running: FxHashMap::default(),
             ids: 0,
             origin: None,
             end: Time::ZERO,
@@ -127,6 +130,12 @@ impl<W: Write> PerfettoWriter<W> {
         self.write(Packet { timestamp, event: Some(event), ..Packet::default() });
     }
 
+    fn end_program(&mut self, core: usize, at: Time) {
+        if let Some(track) = self.running.remove(&core) {
+            self.event(at, Event { phase: END, track, ..Event::default() });
+        }
+    }
+
     fn slice(&mut self, row: Row, start: Time, end: Time, category: &str, name: &str) {
         let track = self.lane(row, start, end);
         let (category, name) = (Some(category.into()), Some(name.into()));
@@ -150,6 +159,26 @@ impl<W: Write + Send + 'static> Observer for PerfettoWriter<W> {
             let (flow_begun, flow_ended) = if end.is_sender { (flow, None) } else { (None, flow) };
             let name = Some(format!("{} {} ({} B)", end.verb, flight.channel.key, flight.bytes));
             self.event(end.at, Event { phase: INSTANT, track, category, name, flow_begun, flow_ended });
+        }
+    }
+
+    fn notice(&mut self, notice: &Notice<'_>) {
+        match *notice {
+            Notice::ProgramBegins { name, core, at, .. } => {
+                let track = self.lane((Group::Core(core), "programs".into()), Time::MAX, Time::ZERO);
+                let (category, name) = (Some("program".into()), Some(name.into()));
+                self.running.insert(core, track);
+                self.event(at, Event { phase: BEGIN, track, category, name, ..Event::default() });
+            }
+            Notice::ProgramEnds { core, at } => self.end_program(core, at),
+            Notice::Aborting(machine) => {
+                for Standstill { row, name, start, end } in Standstill::all(machine) {
+                    self.slice(row, start, end, Activity::Stall.name(), &name);
+                }
+                let end = machine.latest();
+                Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|core| self.end_program(core, end));
+            }
+            _ => {}
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use smol_str::format_smolstr;
-use tpusim_machine::{Activity, Direction, Flight, Time, Track};
+use tpusim_machine::{Activity, Awaited, Direction, Flight, Machine, Time, Track, Waiter};
 
 use crate::graph::Name;
 
@@ -58,5 +58,27 @@ impl FlightEnd {
             FlightEnd { row: row(sender), is_sender: true, verb: "send", at: flight.sent },
             FlightEnd { row: row(receiver), is_sender: false, verb: "receive", at: flight.taken },
         ]
+    }
+}
+
+/// The wait of a core that a fault has left standing. No span has it, since it never ends.
+pub(super) struct Standstill {
+    pub row: Row,
+    pub name: String,
+    pub start: Time,
+    pub end: Time,
+}
+
+impl Standstill {
+    pub fn all(machine: &Machine) -> impl Iterator<Item = Standstill> {
+        let end = machine.latest();
+        machine.waiters().into_iter().map(move |Waiter { at, awaited, since }| {
+            let awaited = match awaited {
+                Awaited::Reply(channel) => &machine.channel(channel).name.key,
+                Awaited::Collective { .. } => &at.instruction,
+            };
+            let row = row(Track::Core(at.core), Activity::Stall);
+            Standstill { row, name: format!("still waits for {awaited}"), start: since, end: end.max(since) }
+        })
     }
 }

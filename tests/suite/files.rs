@@ -16,9 +16,11 @@ fn a_failed_run_leaves_older_files_alone() {
         .expect(3, &["deadlock", "`scale`"]);
     assert_eq!(scratch.read("report.json"), "older");
     assert!(!scratch.path("y.npz").exists());
-    assert!(scratch.path("trace").metadata().unwrap().len() > 0 && scratch.read("page.html").contains("deadlock"));
-    let profile = std::fs::read(scratch.path("logs/plugins/profile/tpusim_0001/tpusim.xplane.pb")).unwrap();
-    assert!(String::from_utf8_lossy(&profile).contains("deadlock"));
+    assert!(scratch.read("page.html").contains("deadlock"));
+    for timeline in ["trace", "logs/plugins/profile/tpusim_0001/tpusim.xplane.pb"] {
+        let names = String::from_utf8_lossy(&std::fs::read(scratch.path(timeline)).unwrap()).into_owned();
+        assert!(names.contains("deadlock") && names.contains("still waits for scale"), "{timeline}");
+    }
 }
 
 /// Each command, with each flag that names a file to write.

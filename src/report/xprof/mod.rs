@@ -12,7 +12,7 @@ use tpusim_machine::{Activity, Flight, Notice, Observer, Span, SpanId, Time};
 
 use self::planes::{Lines, Mark, Tie};
 use self::symbols::{Symbol, Symbols};
-use super::tracks::{FlightEnd, Group, Row, row};
+use super::tracks::{FlightEnd, Group, Row, Standstill, row};
 use crate::Session;
 
 pub(crate) const HOST_NAME: &str = "tpusim";
@@ -148,7 +148,15 @@ impl<const IS_EACH_LAUNCH_A_STEP: bool> Observer for Recorder<IS_EACH_LAUNCH_A_S
                 self.running.insert(core, (mark, number));
             }
             Notice::ProgramEnds { core, at } => self.end_program(core, at),
-            Notice::Aborting(_) => self.end_programs(),
+            Notice::Aborting(machine) => {
+                for Standstill { row, name, start, end } in Standstill::all(machine) {
+                    if self.takes(row.0) {
+                        let symbol = self.symbols.named(&name, "");
+                        self.add(row, symbol, (start, end), Tie::None);
+                    }
+                }
+                self.end_programs();
+            }
             _ => {}
         }
     }
