@@ -20,7 +20,7 @@ use crate::{Model, Result};
 const EXAMPLES: &str = "\
 Examples:
   tpusim bench model.pb --html report.html
-  tpusim bench model.pb --sweep chip=v4,v5e,v6e --sweep host-latency=30us,200us --csv sweep.csv
+  tpusim bench model.pb --sweep chip=v4,v5e,v6e --sweep host-latency=30us,200us --html sweep.html
   tpusim bench model.pb --baseline old.json --max-regression 5%
   tpusim bench --link --chip v4";
 
@@ -36,7 +36,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", help_heading = "Files")]
     csv: Option<PathBuf>,
     /// Try each value of chip, host-latency, host-bandwidth or host-threads; repeatable, for every combination
-    #[arg(long, value_name = "NAME=A,B,C", conflicts_with_all = ["out", "trace", "html", "baseline"], help_heading = "Benchmark")]
+    #[arg(long, value_name = "NAME=A,B,C", conflicts_with_all = ["out", "trace", "baseline"], help_heading = "Benchmark")]
     sweep: Vec<Axis>,
     /// Without a model: the host link's round trips and throughput by size
     #[arg(long, conflicts_with_all = ["model", "sweep", "out", "trace", "html", "baseline"], conflicts_with_all = flags::ids(kind::MODEL | kind::INTERFACE), help_heading = "Benchmark")]
@@ -68,7 +68,10 @@ impl Args {
         files.check(&name, &job)?;
         if !self.sweep.is_empty() {
             let (sweep, stop) = terminal::with_bar(|overseer| Sweep::run(&job, &self.sweep, overseer))?;
-            return publish(&sweep.styled(), files.json, &sweep, csv, &sweep.csv()).and(stop.map_or(Ok(()), Err));
+            let page = files.take_page();
+            publish(&sweep.styled(), files.json, &sweep, csv, &sweep.csv())?;
+            page.map(|(file, heading)| save_text(file, &sweep.html(&name, &heading))).transpose()?;
+            return stop.map_or(Ok(()), Err);
         }
 
         let mut console = Console::without_effects(options.steps);

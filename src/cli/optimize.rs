@@ -6,9 +6,12 @@ use super::flags::{Flags, kind};
 use super::terminal::{self, Console};
 use super::{claims, make_room, open_files, rewrite, verify};
 use crate::files::save_json;
-use crate::optimize::{Destination, optimize};
+use crate::optimize::{Destination, Optimization, optimize};
+use crate::report::html::{Comparison, Sketch};
 use crate::report::units::{parse_bytes, parse_count};
 use crate::rewrite::economize::ECONOMIES;
+use crate::run::Job;
+use crate::session::Conditions;
 use crate::{Model, OptimizeOptions, Options, Result, VerifyOptions};
 
 /// Make a model's host transfers cheaper, verify the result, and write it
@@ -65,7 +68,24 @@ impl Args {
         json.map_or(Ok(()), |file| save_json(file, &optimized.optimization))?;
         optimized.optimization.check()?;
         optimized.write(destination)?;
+        if files.wants_page() {
+            files.comparison = Some(comparison(&model, &options, &optimized.optimization)?);
+        }
         let options = Options { auto_cluster: false, ..options };
         if files.wants_run() { verify::replay(&optimized.model, &self.output, &options, files) } else { Ok(()) }
     }
+}
+
+/// Runs the original once more, so that the page can draw it above the result.
+fn comparison(original: &Model, options: &Options, optimization: &Optimization) -> Result<Comparison> {
+    let job = Job::prepare(&original.loaded, options)?;
+    let conditions = Conditions { is_rehearsal: true, ..job.setup.conditions() };
+    let mut console = Console::without_effects(options.steps);
+    let (mut simulation, report) = job.run(conditions, vec![Box::<Sketch>::default()], &mut console);
+    simulation.outcome?;
+    Ok(Comparison {
+        optimization: serde_json::to_value(optimization).expect("every key is a string"),
+        report,
+        sketch: simulation.session.machine.take_observer().unwrap_or_default(),
+    })
 }

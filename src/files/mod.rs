@@ -11,7 +11,7 @@ use tpusim_tensor::Setting;
 use crate::format::summary::EventFile;
 use crate::format::{self, Claims, OutputFile};
 use crate::profile::profile;
-use crate::report::html::{Page, Sketch};
+use crate::report::html::{Comparison, Heading, RunPage, Sketch};
 use crate::report::perfetto::PerfettoWriter;
 use crate::run::{Job, Observers, Simulation};
 use crate::session::{Conditions, Listener, Relay};
@@ -24,7 +24,9 @@ pub struct Files {
     pub(crate) json: Option<OutputFile>,
     /// Until the session has it, to write to as it goes.
     trace: Option<OutputFile>,
-    page: Option<OutputFile>,
+    page: Option<(OutputFile, Heading)>,
+    /// What the page compares its run with.
+    pub(crate) comparison: Option<Comparison>,
     pub(crate) destinations: Destinations,
 }
 
@@ -62,7 +64,10 @@ impl Files {
             out: destinations.open(&Setting::Out.to_string(), &settings.out)?,
             json: destinations.open(&Setting::Json.to_string(), &settings.json)?,
             trace: destinations.open(&Setting::Trace.to_string(), &settings.trace)?,
-            page: destinations.open(&Setting::Html.to_string(), &settings.html)?,
+            page: destinations
+                .open(&Setting::Html.to_string(), &settings.html)?
+                .map(|file| (file, Heading::of(settings))),
+            comparison: None,
             destinations,
         })
     }
@@ -70,6 +75,15 @@ impl Files {
     /// Whether any file besides the report is wanted.
     pub(crate) fn wants_run(&self) -> bool {
         self.out.is_some() || self.wants_timeline()
+    }
+
+    pub(crate) fn wants_page(&self) -> bool {
+        self.page.is_some()
+    }
+
+    /// For a page that is not about one run.
+    pub(crate) fn take_page(&mut self) -> Option<(OutputFile, Heading)> {
+        self.page.take()
     }
 
     fn wants_timeline(&self) -> bool {
@@ -149,9 +163,10 @@ impl Files {
         report: &Report,
         fault: Option<&Error>,
     ) -> Result<()> {
-        if let Some(file) = self.page.take() {
-            let timeline = session.machine.take_observer::<Sketch>().unwrap_or_default();
-            save_text(file, &Page { model: name.into(), report, fault, timeline: &timeline, regions }.html())?;
+        if let Some((file, heading)) = self.page.take() {
+            let (sketch, chip) = (&session.machine.take_observer().unwrap_or_default(), &session.conditions.chip);
+            let page = RunPage { report, fault, sketch, chip, regions, comparison: self.comparison.as_ref() };
+            save_text(file, &page.html(name, &heading))?;
         }
         let Some(trace) = session.machine.take_observer::<PerfettoWriter<OutputFile>>() else { return Ok(()) };
         let fault = fault.map(ToString::to_string);

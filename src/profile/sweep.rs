@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{bench_conditions, finished};
+use crate::report::html::{Heading, document};
 use crate::report::table::{Table, joined, wrapped};
 use crate::report::units::{bytes, parse_duration, parse_rate, time};
 use crate::report::{FORMAT, Latency, csv};
@@ -36,6 +37,18 @@ enum Setting {
     Latency(Duration),
     Bandwidth(f64),
     Threads(usize),
+}
+
+impl Setting {
+    /// Its place along a plot's axis. A chip has none.
+    fn number(&self) -> Option<f64> {
+        match *self {
+            Setting::Chip(_) => None,
+            Setting::Latency(latency) => Some(latency.as_secs_f64()),
+            Setting::Bandwidth(rate) => Some(rate),
+            Setting::Threads(threads) => Some(threads as f64),
+        }
+    }
 }
 
 impl FromStr for Axis {
@@ -75,7 +88,7 @@ pub(crate) struct Sweep {
     /// Only the points that had finished are there.
     stopped: bool,
     #[serde(skip)]
-    names: Vec<String>,
+    axes: Vec<Axis>,
     #[serde(skip)]
     planned: usize,
     sweep: Vec<Point>,
@@ -147,12 +160,12 @@ impl Sweep {
             simulation.outcome.map(|_| Point::new(settings.clone(), Report::new(&simulation.session, &job.facts())))
         });
         let (sweep, stop) = finished(results)?;
-        let (steps, names) = (job.setup.options.steps, axes.iter().map(|axis| axis.name.clone()).collect());
-        Ok((Sweep { format: FORMAT, steps, stopped: stop.is_some(), names, planned: points.len(), sweep }, stop))
+        let (steps, axes) = (job.setup.options.steps, axes.to_vec());
+        Ok((Sweep { format: FORMAT, steps, stopped: stop.is_some(), axes, planned: points.len(), sweep }, stop))
     }
 
     fn headings<'a>(&'a self, results: &[&'a str]) -> Vec<&'a str> {
-        self.names.iter().map(String::as_str).chain(results.iter().copied()).collect()
+        self.axes.iter().map(|axis| axis.name.as_str()).chain(results.iter().copied()).collect()
     }
 
     pub fn styled(&self) -> String {
@@ -176,6 +189,15 @@ impl Sweep {
             title += &format!(", stopped after {} of {} points", self.sweep.len(), self.planned);
         }
         joined([table.section(&title, ""), warnings])
+    }
+
+    pub fn html(&self, model: &str, heading: &Heading) -> String {
+        let axis = |axis: &Axis| {
+            let values = Vec::from_iter(axis.values.iter().map(|(typed, setting)| (typed, setting.number())));
+            serde_json::json!({ "name": axis.name, "values": values })
+        };
+        let axes = Vec::from_iter(self.axes.iter().map(axis));
+        document(model, heading, &serde_json::json!({ "sweep": self, "axes": axes, "planned": self.planned }))
     }
 
     pub fn csv(&self) -> String {

@@ -67,7 +67,7 @@ impl Report {
                 .collect(),
             trips: trips.into_iter().map(|(trip, ..)| trip).collect(),
             channels: used.iter().map(|channel| channel_report(channel, &programs, steps)).collect(),
-            ops: tally.programs.iter().flat_map(ProgramTally::ops).map(|op| op_report(&op, steps)).collect(),
+            ops: tally.programs.iter().flat_map(|it| it.ops().map(move |op| op_report(&op, it, steps))).collect(),
             host_copies: super::host_copies::rows(tally.programs, steps),
             launches: tally.programs.iter().map(|program| program.launches).sum(),
             programs: super::programs::rows(tally.programs, steps, chip),
@@ -235,9 +235,10 @@ pub(crate) fn region_name(nodes: &[&str]) -> String {
     }
 }
 
-fn op_report(op: &OpTally, steps: u64) -> OpReport {
+fn op_report(op: &OpTally, program: &ProgramTally, steps: u64) -> OpReport {
     OpReport {
         name: op.name.to_string(),
+        program: program.name.to_string(),
         opcode: op.opcode.into(),
         origin: op.source.op_name.to_string(),
         source: source(&op.source),
@@ -245,6 +246,8 @@ fn op_report(op: &OpTally, steps: u64) -> OpReport {
         key: op.key.to_string(),
         count: op.count,
         time_ns: op.time.ns() / steps as f64,
+        flops: op.flops / steps as f64,
+        bytes_accessed: op.bytes_accessed / steps as f64,
     }
 }
 

@@ -293,6 +293,8 @@ pub struct LaunchWork {
 pub struct OpReport {
     /// As in the HLO.
     pub name: String,
+    /// The program that it is in.
+    pub program: String,
     /// Such as `dot`.
     pub opcode: String,
     /// The user's node or primitive, if the model says.
@@ -307,6 +309,10 @@ pub struct OpReport {
     pub count: u64,
     /// In a step.
     pub time_ns: f64,
+    /// In a step, with what is fused into it. A multiply-add is two.
+    pub flops: f64,
+    /// What it reads and writes in a step, without padding, be that in HBM or on the chip.
+    pub bytes_accessed: f64,
 }
 
 /// All that one activity adds to the critical path.

@@ -161,7 +161,7 @@ impl Session {
         }
         let waited = self.machine.wait_until(ready.moment);
         self.log.wait(ready.request, site);
-        self.waits.note(site, WaitCause::Results, ready.moment.time - waited..ready.moment.time);
+        self.waits.note(site, WaitCause::Results, ready.moment.time - waited..ready.moment.time, &mut self.machine);
     }
 
     fn allocate(&mut self, shape: ArrayShape, value: Value, place: Place) -> Result<Buffer> {

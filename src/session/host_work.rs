@@ -100,6 +100,6 @@ impl Session {
         self.enter_step();
         let start = self.machine.callers_time();
         self.machine.keep_caller_busy(time, cause.words());
-        self.waits.note(site, cause, start..start + time);
+        self.waits.note(site, cause, start..start + time, &mut self.machine);
     }
 }

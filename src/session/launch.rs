@@ -33,6 +33,9 @@ impl Session {
             let leases =
                 named.filter_map(|(buffer, info)| buffer.lease.as_deref().inspect(|it| it.rename_once(&info.name)));
             let leases: Vec<&Lease> = leases.collect();
+            if core == cores[0] {
+                self.ledger.books().announce(core, executable.0.program.memory(), &leases, &mut self.machine);
+            }
             self.occupy(core, executable.0.program.memory(), &leases, || format!("`{}`", executable.name()))?;
         }
         let after: Vec<Ready> = arguments.iter().flatten().map(|buffer| self.ready(buffer)).collect();
@@ -104,7 +107,7 @@ impl Session {
             after: after.iter().map(|ready| ready.moment).fold(Moment::default(), Moment::or_later),
             members: cores.iter().zip(starts).map(member).collect(),
         };
-        let exposed_before = self.machine.launch_time(cores[0]);
+        let (asked, exposed_before) = (self.machine.now(), self.machine.launch_time(cores[0]));
         self.machine.launch(launch, Ticket::default());
 
         let mut responder = Responder::new(&mut self.machine, watch, executable, scope, cores, peer);
@@ -114,7 +117,8 @@ impl Session {
         if self.machine.latest() == Time::MAX {
             return Err(past_the_clock(self.steps_done));
         }
-        self.waits.launched(self.machine.launch_time(cores[0]) - exposed_before, end.time);
+        let exposed = self.machine.launch_time(cores[0]) - exposed_before;
+        self.waits.launched(asked..end.time, exposed, &mut self.machine);
         let (results, choices) = outcomes.into_iter().map(|outcome| (outcome.result, outcome.choices)).unzip();
         Ok((results, Ready { moment, request: self.log.launch(executable, cores, after, choices) }))
     }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashSet;
-use tpusim_machine::Memory;
+use tpusim_machine::{Machine, Memory, Notice};
 
 use crate::graph::Name;
 
 const LARGEST_LISTED: usize = 8;
+/// Observers hear the names of so many buffers at each launch, the largest first.
+const MOST_ANNOUNCED: usize = 2048;
 
 /// Clones share the books, so that a buffer can be dropped anywhere.
 #[derive(Clone, Default)]
@@ -123,6 +125,17 @@ impl Books {
         largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
         largest.truncate(LARGEST_LISTED);
         Memory { peak_bytes: self.needed(core, program, arguments), largest }
+    }
+
+    /// Tells the machine's observers what a core will hold while it runs a program.
+    pub fn announce(&self, core: usize, program: &Memory, arguments: &[&Lease], machine: &mut Machine) {
+        if !machine.is_observed() {
+            return;
+        }
+        let live = self.cores.get(core).into_iter().flat_map(|account| &account.buffers).take(MOST_ANNOUNCED);
+        let buffers = Vec::from_iter(live.map(|((Reverse(bytes), _), name)| (name.clone(), *bytes)));
+        let (live_bytes, needed_bytes) = (self.figures(core).in_use, self.needed(core, program, arguments));
+        machine.notify(&Notice::Hbm { core, live_bytes, buffers: &buffers, needed_bytes });
     }
 
     /// Notes that a core runs a program, or with an empty one just holds its buffers.

@@ -170,7 +170,7 @@ impl Session {
     pub(crate) fn await_call(&mut self) -> Result<()> {
         let end = self.machine.end_request(self.machine.moment());
         self.machine.wait_until(end);
-        self.waits.launched(Time::ZERO, end.time);
+        self.waits.launched(end.time..end.time, Time::ZERO, &mut self.machine);
         if end.time == Time::MAX { Err(past_the_clock(self.steps_done)) } else { Ok(()) }
     }
 

@@ -31,6 +31,7 @@ impl Session {
             }
         }
         let leases = Vec::from_iter(variables.iter().map(|&(name, _)| &self.residents.0[name][&core]));
+        self.ledger.books().announce(core, program.0.program.memory(), &leases, &mut self.machine);
         self.occupy(core, program.0.program.memory(), &leases, || format!("`{}`", program.name()))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use tpusim_machine::Time;
+use tpusim_machine::{Machine, Notice, Time};
 
 use crate::graph::Name;
 
@@ -49,21 +49,26 @@ pub(crate) struct WaitTally {
 }
 
 impl Waits {
-    pub(super) fn note(&mut self, site: &str, cause: WaitCause, wait: Range<Time>) {
+    pub(super) fn note(&mut self, site: &str, cause: WaitCause, wait: Range<Time>, machine: &mut Machine) {
         let entry = self.sites.entry((site.into(), cause));
         let number = entry.index();
         entry.or_default().count += 1;
         if !wait.is_empty() && wait.end >= self.busy_until {
-            *self.unsettled.entry(number).or_default() += wait.end - wait.start.max(self.busy_until);
+            let during = wait.start.max(self.busy_until)..wait.end;
+            *self.unsettled.entry(number).or_default() += during.end - during.start;
+            machine.notify(&Notice::Idle { site, during });
         }
     }
 
     /// `exposed` is how long the launch's core stood idle while it was dispatched.
-    pub(super) fn launched(&mut self, exposed: Time, end: Time) {
-        if let Some((_, idle)) = self.unsettled.first_mut() {
+    pub(super) fn launched(&mut self, launch: Range<Time>, exposed: Time, machine: &mut Machine) {
+        if let Some((&number, idle)) = self.unsettled.first_mut() {
             *idle += exposed;
+            let ((site, _), _) = self.sites.get_index(number).expect("it was noted");
+            let start = launch.start.max(self.busy_until);
+            machine.notify(&Notice::Idle { site, during: start..start + exposed });
         }
         self.unsettled.drain(..).for_each(|(site, idle)| self.sites[site].idle += idle);
-        self.busy_until = self.busy_until.max(end);
+        self.busy_until = self.busy_until.max(launch.end);
     }
 }

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 use tpusim_hlo::{ArrayShape, Metadata};
 
-use crate::{ChannelId, ChannelName, History, Payload};
+use crate::{ChannelId, ChannelName, History, Payload, Time};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -56,6 +56,7 @@ pub enum Enclosure {
 pub struct Waiter {
     pub at: Position,
     pub awaited: Awaited,
+    pub since: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -75,4 +76,6 @@ pub struct ChannelState<'a> {
     pub history: History,
     pub queued: usize,
     pub oldest: Option<&'a Payload>,
+    /// Its receiver stands still for it.
+    pub is_awaited: bool,
 }

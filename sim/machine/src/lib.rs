@@ -29,8 +29,8 @@ pub use launch::{Launch, Member, Outcome, Start};
 pub use machine::{Machine, Ticket, Wake};
 pub use noise::Noise;
 pub use observe::{
-    Activity, ChannelTally, CoreTally, Flight, HostAccount, HostCopyTally, Latencies, Observer, OpTally, ProgramTally,
-    Span, SpanId, Stages, Tally, Track, TripTally,
+    Activity, ChannelTally, CoreTally, Flight, HostAccount, HostCopyTally, Latencies, Notice, Observer, OpTally,
+    ProgramTally, Span, SpanId, Stages, Tally, Track, TripTally,
 };
 pub use program::{Port, Program, Trip, find_trips};
 pub use time::Time;

@@ -1,59 +1,60 @@
-//! The one-page report: a single file that needs no network. The model's names travel in it as JSON, and its script
-//! sets them as text.
+//! The one-page report: a single file that needs no network. The model's names travel in it as JSON, and the scripts
+//! under `page` set them as text.
 
+mod heading;
+mod run;
 mod sketch;
 
-use std::collections::BTreeMap;
-
+pub(crate) use heading::Heading;
+pub(crate) use run::{Comparison, RunPage};
 use serde::Serialize;
 pub(crate) use sketch::Sketch;
-use tpusim_tensor::Setting;
 
-use super::Report;
-use crate::Error;
+const STYLE: &str = include_str!("page/page.css");
 
-/// More rows than these would slow the page, and the JSON report has them.
-const MOST_CHANNELS: usize = 2048;
+/// They share one scope, and the last builds the page.
+const SCRIPTS: &[&str] = &[
+    include_str!("page/dom.js"),
+    include_str!("page/units.js"),
+    include_str!("page/kinds.js"),
+    include_str!("page/table.js"),
+    include_str!("page/tooltip.js"),
+    include_str!("page/plot.js"),
+    include_str!("page/names.js"),
+    include_str!("page/rows.js"),
+    include_str!("page/painter.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/verdict.js"),
+    include_str!("page/transfers.js"),
+    include_str!("page/partition.js"),
+    include_str!("page/device.js"),
+    include_str!("page/roofline.js"),
+    include_str!("page/comparison.js"),
+    include_str!("page/sweep.js"),
+    include_str!("page/page.js"),
+];
 
-#[derive(Serialize)]
-pub(crate) struct Page<'a> {
-    pub model: String,
-    pub report: &'a Report,
-    #[serde(serialize_with = "as_text")]
-    pub fault: Option<&'a Error>,
-    pub timeline: &'a Sketch,
-    /// By key: the user's names of the host nodes of its region.
-    pub regions: BTreeMap<&'a str, Vec<&'a str>>,
-}
-
-fn as_text<S: serde::Serializer>(fault: &Option<&Error>, serializer: S) -> Result<S::Ok, S::Error> {
-    fault.map(ToString::to_string).serialize(serializer)
-}
-
-impl Page<'_> {
-    pub fn html(&self) -> String {
-        let mut data = serde_json::to_value(self).expect("every key is a string");
-        if let Some(channels) = data.pointer_mut("/report/channels").and_then(serde_json::Value::as_array_mut) {
-            channels.truncate(MOST_CHANNELS);
-        }
-        data["traceSetting"] = Setting::Trace.to_string().into();
-        // Within a script element only `<` can begin markup.
-        let data = data.to_string().replace('<', "\\u003c");
-        let scripts = [
-            include_str!("dom.js"),
-            include_str!("timeline.js"),
-            include_str!("partition.js"),
-            include_str!("page.js"),
-        ];
-        format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" \
-             content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
-             <title>tpusim</title>\n<style>\n{}</style>\n<main></main>\n\
-             <script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n\"use strict\";\n{}</script>\n</html>\n",
-            include_str!("page.css"),
-            scripts.join("\n"),
-        )
+/// The page about a `model`, whose scripts find the fields of `content` beside those of the heading.
+pub(crate) fn document(model: &str, heading: &Heading, content: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Data<'a, T> {
+        model: &'a str,
+        #[serde(flatten)]
+        heading: &'a Heading,
+        #[serde(flatten)]
+        content: &'a T,
     }
+    let data = serde_json::to_string(&Data { model, heading, content }).expect("every key is a string");
+    // Within a script element only `<` can begin markup.
+    let data = data.replace('<', "\\u003c");
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" \
+         content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
+         <title>tpusim</title>\n<style>\n{STYLE}</style>\n\
+         <main><noscript>This report needs JavaScript.</noscript></main>\n\
+         <script id=\"data\" type=\"application/json\">{data}</script>\n<script>\n\"use strict\";\n{}</script>\n</html>\n",
+        SCRIPTS.join("\n"),
+    )
 }

@@ -99,6 +99,11 @@ impl Chip {
         2.0 * self.compute.peak_matrix_rate
     }
 
+    /// The bytes a second that one device sustains in reading its HBM.
+    pub fn hbm_read_rate(&self) -> f64 {
+        self.memories.read_rate
+    }
+
     pub fn hbm_bytes_per_device(&self) -> u64 {
         self.memories.hbm_bytes
     }

@@ -70,6 +70,7 @@ pub struct Cost {
     pub bound: Unit,
     /// As in [`Work`], for all that its time covers.
     pub flops: f64,
+    pub bytes_accessed: f64,
     /// Only a collective has one.
     pub transit: Transit,
     /// Only the start of a collective or of a host copy has one.

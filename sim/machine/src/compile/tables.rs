@@ -176,6 +176,7 @@ impl<'a> Compiler<'a> {
         for step in &buffers.steps {
             let own = self.own_work(computation, buffers, step);
             costs[step.id].flops += own.flops;
+            costs[step.id].bytes_accessed += own.bytes_accessed;
             let all = own + self.work_of_callees(&computation[step.id].op);
             self.work[id] += all;
         }

@@ -382,7 +382,7 @@ impl Core {
             }
             _ => return None,
         };
-        Some(Waiter { at: self.position(site), awaited })
+        Some(Waiter { at: self.position(site), awaited, since: self.clock.time })
     }
 
     fn position(&self, site: Site) -> Position {

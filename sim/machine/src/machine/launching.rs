@@ -11,8 +11,8 @@ use crate::core::{Core, Stop, Surroundings};
 use crate::fabric::{Event, Fabric, grown};
 use crate::launch::Underway;
 use crate::{
-    Activity, ChannelId, Direction, Fault, Latencies, Launch, Member, Moment, Port, Program, ProgramTally, Scope,
-    Start, Time, Track, TripTally,
+    Activity, ChannelId, Direction, Fault, Latencies, Launch, Member, Moment, Notice, Port, Program, ProgramTally,
+    Scope, Start, Time, Track, TripTally,
 };
 
 /// A program that has been launched before.
@@ -122,6 +122,9 @@ impl Machine {
             if index > 0 && launch.meetings.is_folded() {
                 continue;
             }
+            let begins =
+                Notice::ProgramBegins { name: &tally.name, core: ordinal, is_first: index == 0, at: start.time };
+            self.fabric.timeline.notify(&begins);
 
             let channels = self.bind(loaded, launch.request.scope, index, member);
             for (port, channel) in member.program.code.ports.iter().zip(channels.iter()) {
@@ -225,6 +228,7 @@ impl Machine {
     fn end_member(&mut self, ordinal: usize) {
         let mut core = self.cores[ordinal].take().expect("it was running");
         let after = self.totals.cores[ordinal];
+        self.fabric.timeline.notify(&Notice::ProgramEnds { core: ordinal, at: core.clock.time });
         if core.member == 0 {
             self.totals.programs[self.program_of[ordinal]].on_core.add_run(&core.before, &after);
         }

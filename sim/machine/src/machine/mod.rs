@@ -218,6 +218,7 @@ impl Machine {
 
     /// Gives up all that is under way, after a fault. The machine can then take other launches.
     pub fn abort(&mut self) {
+        self.notify_of_abort();
         self.caller.horizon = self.latest_moment();
         self.fabric.engine.clear();
         self.fabric.channels.empty();
@@ -244,7 +245,9 @@ impl Machine {
     pub fn channel(&self, id: ChannelId) -> ChannelState<'_> {
         let channel = &self.fabric.channels[id];
         let oldest = channel.messages.front().map(|message| &message.payload);
-        ChannelState { id, name: &channel.name, history: channel.history, queued: channel.messages.len(), oldest }
+        let is_awaited = channel.waiting_core.is_some() || !channel.waiting_hosts.is_empty();
+        let (name, history, queued) = (&channel.name, channel.history, channel.messages.len());
+        ChannelState { id, name, history, queued, oldest, is_awaited }
     }
 
     pub fn channels(&self) -> impl Iterator<Item = ChannelState<'_>> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::{Machine, Totals};
 use crate::engine::Moment;
-use crate::{Latencies, Observer, ProgramTally, SpanId, Tally, Time};
+use crate::{Latencies, Notice, Observer, ProgramTally, SpanId, Tally, Time};
 
 impl Machine {
     /// It begins once all earlier work is done. The machine must be idle.
@@ -70,6 +70,21 @@ impl Machine {
     /// They see all from now on.
     pub fn observe(&mut self, observers: Vec<Box<dyn Observer>>) {
         self.fabric.timeline.observers.extend(observers);
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.fabric.timeline.is_observed()
+    }
+
+    /// Tells the observers what only the caller knows.
+    pub fn notify(&mut self, notice: &Notice<'_>) {
+        self.fabric.timeline.notify(notice);
+    }
+
+    pub(super) fn notify_of_abort(&mut self) {
+        let mut observers = std::mem::take(&mut self.fabric.timeline.observers);
+        observers.iter_mut().for_each(|observer| observer.notice(&Notice::Aborting(self)));
+        self.fabric.timeline.observers = observers;
     }
 
     /// Gives back the observer of this type.

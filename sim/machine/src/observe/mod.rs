@@ -1,10 +1,12 @@
 //! What a run shows of itself: a stream of spans for whoever asks, and totals in constant memory.
 
 mod latencies;
+mod notice;
 mod span;
 mod tally;
 
 pub use latencies::Latencies;
+pub use notice::Notice;
 pub(crate) use span::Timeline;
 pub use span::{Activity, Flight, Observer, Span, SpanId, Track};
 pub(crate) use tally::CopyTimes;

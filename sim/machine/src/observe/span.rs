@@ -4,7 +4,7 @@ use std::any::Any;
 use std::num::NonZeroU64;
 
 use crate::engine::Moment;
-use crate::{ChannelName, Direction, Time, Unit};
+use crate::{ChannelName, Direction, Notice, Time, Unit};
 
 /// Spans are numbered in the order in which they are observed, which is not the order of their times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,6 +119,8 @@ pub trait Observer: Any + Send {
 
     fn flight(&mut self, _flight: &Flight<'_>) {}
 
+    fn notice(&mut self, _notice: &Notice<'_>) {}
+
     /// Otherwise one core's spans may stand for those of all that do the same.
     fn needs_every_core(&self) -> bool {
         true
@@ -146,6 +148,11 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub fn is_observed(&self) -> bool {
         !self.observers.is_empty()
+    }
+
+    #[inline]
+    pub fn notify(&mut self, notice: &Notice<'_>) {
+        self.observers.iter_mut().for_each(|observer| observer.notice(notice));
     }
 
     /// The moment at which an activity that starts at `from` ends.

@@ -212,4 +212,6 @@ pub struct OpTally {
     pub time: Time,
     /// Of all its executions, and of what is fused with it. A multiply-add is two.
     pub flops: f64,
+    /// What they read and write, without padding.
+    pub bytes_accessed: f64,
 }

@@ -147,6 +147,7 @@ impl Program {
                     count,
                     time: cost.time * count,
                     flops: cost.flops * count as f64,
+                    bytes_accessed: cost.bytes_accessed * count as f64,
                 }
             })
         })
