@@ -128,7 +128,9 @@ impl Files {
     /// heads the page. After a `fault` the two show it, and an older report stays.
     pub fn save(self, name: &str, session: &mut Session, report: &Report, fault: Option<&Error>) -> Result<()> {
         session.end_step();
-        self.save_reports(name, session, BTreeMap::new(), report, fault).map(drop)
+        let routines = Vec::from_iter(session.called.values().map(|called| called.routine.clone()));
+        let regions = routines.iter().flat_map(|it| it.facts().graphs).flat_map(|graph| graph.regions).collect();
+        self.save_reports(name, session, regions, report, fault).map(drop)
     }
 
     /// Ends with the run's own fault, if it had one.

@@ -24,6 +24,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("page/rows.js"),
     include_str!("page/painter.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/timeline_section.js"),
     include_str!("page/verdict.js"),
     include_str!("page/transfers.js"),
     include_str!("page/partition.js"),

@@ -2,17 +2,24 @@
 
 function comparisonVerdict({ optimization, report, original }) {
   const { before, after, changes, chip } = optimization;
-  if (!changes.length) return [html("h1", {}, `No change to its transfers shortens the step of ${time(before.step_ns)} on ${chip}`)];
-  const range = ({ range_ns: [low, high] }) => `${time(low)} to ${time(high)}`;
+  if (!changes.length)
+    return [html("h1", {}, `No change to its transfers shortens the step of ${time(before.step_ns)} on ${chip}`)];
+  const range = ({ range_ns: [low, high] }) => (time(low) === time(high) ? time(low) : `${time(low)} to ${time(high)}`);
   const figures = [
-    before.range_ns && after.range_ns && `Over the link's plausible latencies it takes ${range(after)}, from ${range(before)}.`,
-    `Peak HBM is ${bytes(after.peak_hbm_bytes)}, from ${bytes(before.peak_hbm_bytes)}.`,
+    before.range_ns &&
+      after.range_ns &&
+      `Over the link's plausible latencies it takes ${range(after)}, and took ${range(before)}.`,
+    `Peak HBM is ${bytes(after.peak_hbm_bytes)}, and was ${bytes(before.peak_hbm_bytes)}.`,
     "The result has been verified against the original.",
   ];
   const longer = Math.max(original.report.step_ns, report.step_ns);
   const factor = (before.step_ns / after.step_ns).toFixed(2);
   return [
-    html("h1", {}, `A step takes ${time(after.step_ns)} on ${chip}, from ${time(before.step_ns)}: ${factor} times as fast`),
+    html(
+      "h1",
+      {},
+      `A step takes ${time(after.step_ns)} on ${chip}, from ${time(before.step_ns)}: ${factor} times as fast`,
+    ),
     html("p", { class: "lead" }, figures.filter(Boolean).join(" ")),
     warnings(report),
     breakdown("Before", coreParts(original.report), longer),
@@ -26,18 +33,36 @@ function changesSection({ optimization: { changes, before } }) {
     html("small", {}, prose(`In the source: ${change.edit}.`)),
     change.caveats.map((caveat) => html("small", {}, prose(`Mind: ${caveat}.`))),
   ];
-  return changes.length > 0 && section("Changes", table(changes, [
-    ["each on top of those before", account],
-    ["pass", (change) => change.pass, "text"],
-    ["gain", (change) => time(change.gain_ns)],
-    ["of the step before", (change) => bar([{ name: "gain", color: PALETTE[2], value: change.gain_ns }], before.step_ns), "plot"],
-  ]));
+  return (
+    changes.length > 0 &&
+    section(
+      "Changes",
+      table(changes, [
+        ["each on top of those before", account],
+        ["pass", (change) => change.pass, "text"],
+        ["gain", (change) => time(change.gain_ns)],
+        [
+          "of the step before",
+          (change) => bar([{ name: "gain", color: PALETTE[2], value: change.gain_ns }], before.step_ns),
+          "plot",
+        ],
+      ]),
+    )
+  );
 }
 
 function comparisonSection(run, names) {
   const layouts = [layOut(run.original, new Names(run.original), false), layOut(run, names, false)];
   const whole = largest(layouts, (layout) => layout.end);
   const [before, after] = layouts.map((layout) => new Timeline(layout, whole).element());
-  return section("Timelines", html("h3", {}, "Before"), before, html("h3", {}, "After"), after,
-    timelineLegend(layouts), timelineRemarks(run.original), faint(TIMELINE_HELP, " The sections below are about the result."));
+  return section(
+    "Timelines",
+    html("h3", {}, "Before"),
+    before,
+    html("h3", {}, "After"),
+    after,
+    timelineLegend(layouts),
+    timelineRemarks(run.original),
+    faint(TIMELINE_HELP, " The sections below are about the result."),
+  );
 }

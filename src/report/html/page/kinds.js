@@ -32,7 +32,10 @@ const part = (kind, value, name = KINDS[kind].name) => ({ name, color: KINDS[kin
 function bar(parts, whole, { show = time, size = "" } = {}) {
   const shown = parts.filter(({ value }) => value > 0);
   const piece = ({ name, color, value }) =>
-    withTooltip(html("div", { style: `width:${(100 * value) / (whole || 1)}%;background:${color}` }), () => `${name}: ${show(value)}`);
+    withTooltip(
+      html("div", { style: `width:${(100 * value) / (whole || 1)}%;background:${color}` }),
+      () => `${name}: ${show(value)}`,
+    );
   const label = shown.map(({ name, value }) => `${name} ${show(value)}`).join(", ");
   return html("div", { class: `bar ${size}`, role: "img", "aria-label": label }, shown.map(piece));
 }

@@ -1,15 +1,35 @@
 // Builds the page, verdict first.
 
 function runPage(data) {
-  const run = { ...data, regions: new Map(Object.entries(data.regions)) }, names = new Names(run);
+  const run = { ...data, regions: new Map(Object.entries(data.regions)) };
+  const names = new Names(run);
   const made = (sections) => sections.map((make) => make(run, names));
   const ofDevice = [collectivesSection, offloadsSection, rooflineSection, opsSection, memorySection];
   if (run.fault && !run.fault.is_stop) {
-    const sections = [timelineSection, brokenSection, partitionSection, tripsSection, programsSection, opsSection, memorySection, notesSection];
+    const sections = [
+      timelineSection,
+      brokenSection,
+      partitionSection,
+      tripsSection,
+      programsSection,
+      opsSection,
+      memorySection,
+      notesSection,
+    ];
     return { top: failure(run), sections: made(sections) };
   }
   const timelines = run.optimization?.changes.length ? [changesSection, comparisonSection] : [timelineSection];
-  const sections = [...timelines, waitsSection, programsSection, tripsSection, launchWorkSection, ...ofDevice, latenciesSection, partitionSection, notesSection];
+  const sections = [
+    ...timelines,
+    waitsSection,
+    programsSection,
+    tripsSection,
+    launchWorkSection,
+    ...ofDevice,
+    latenciesSection,
+    partitionSection,
+    notesSection,
+  ];
   return { top: run.optimization ? comparisonVerdict(run) : verdict(run), sections: made(sections) };
 }
 
@@ -19,7 +39,8 @@ function contents(sections) {
 }
 
 function build(data) {
-  const { top, sections } = data.sweep ? sweepPage(data) : runPage(data), shown = sections.filter(Boolean);
+  const { top, sections } = data.sweep ? sweepPage(data) : runPage(data);
+  const shown = sections.filter(Boolean);
   // A sweep's own values take the place of the flags that it varies.
   const flags = data.flags.filter((flag) => !data.axes?.some(({ name }) => flag.startsWith(`--${name} `)));
   document.title = `${data.model} · tpusim`;

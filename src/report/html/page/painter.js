@@ -1,7 +1,7 @@
 // Paints the part of a timeline that is in view.
 
 const AXIS_HEIGHT = 26;
-const MOST_ARROWS_PAINTED = 120;
+const PIXELS_FOR_AN_ARROW = 12;
 // A narrower block only adds to the pixels that it touches.
 const LEAST_OWN_WIDTH = 2;
 const FONT = "11.5px system-ui, sans-serif";
@@ -9,7 +9,8 @@ const FONT = "11.5px system-ui, sans-serif";
 class Painter {
   // `view` has the stretch of time `from` and `span`, the `gutter` and `width` in pixels, and how far it is `scrolled`.
   constructor(canvas, layout, view) {
-    const ratio = window.devicePixelRatio, style = getComputedStyle(canvas);
+    const ratio = window.devicePixelRatio;
+    const style = getComputedStyle(canvas);
     [canvas.width, canvas.height] = [canvas.clientWidth * ratio, canvas.clientHeight * ratio];
     Object.assign(this, view, { layout, height: canvas.clientHeight, right: view.gutter + view.width });
     this.theme = (name) => style.getPropertyValue(`--${name}`);
@@ -56,15 +57,15 @@ class Painter {
     let kept = Math.min(text.length, Math.ceil(room / 3));
     const cut = () => (kept === text.length ? text : `…${text.slice(text.length - kept)}`);
     while (kept > 0 && this.pen.measureText(cut()).width > room) kept -= Math.ceil(kept / 16);
-    return kept >= Math.min(4, text.length) ? cut() : "";
+    return kept >= Math.min(7, text.length) ? cut() : "";
   }
 
   paint(selected) {
     const rows = this.layout.rows.filter((row) => this.y(row) + row.height > AXIS_HEIGHT && this.y(row) < this.height);
     this.axis();
+    this.aftermath();
     this.clipped(0, AXIS_HEIGHT, () => rows.forEach((row) => this.rowName(row)));
     this.clipped(this.gutter, AXIS_HEIGHT, () => {
-      this.aftermath();
       rows.forEach((row) => this.row(row));
       this.arrows();
       // Captions come last, each on its block's colour, so that no arrow crosses one.
@@ -83,14 +84,17 @@ class Painter {
   }
 
   axis() {
-    const to = this.from + this.span, { faultAt, end } = this.layout;
+    const to = this.from + this.span;
+    const { faultAt, end } = this.layout;
     const room = this.pen.measureText(moment(to, this.span / 20)).width + 36;
     const { step, values } = ticks(this.from, to, Math.floor(this.width / room));
     this.rectangle(this.theme("well"), 0, 0, this.right + 20, AXIS_HEIGHT - 2);
+    const last = Math.min(this.right + 4, this.x(faultAt ?? Infinity) - 8);
     for (const at of values.filter((value) => value <= (faultAt ?? end))) {
       const text = moment(at, step, to);
       this.rectangle(this.theme("line"), Math.round(this.x(at)), 4, 1, this.height);
-      if (this.x(at) + this.pen.measureText(text).width < this.right + 4) this.text(this.theme("faint"), text, this.x(at) + 4, 12);
+      if (this.x(at) + this.pen.measureText(text).width < last)
+        this.text(this.theme("faint"), text, this.x(at) + 4, 12);
     }
     // Where the view lies within the whole.
     const [left, width] = [(this.from / end) * this.width, Math.max(3, (this.span / end) * this.width)];
@@ -98,7 +102,8 @@ class Painter {
   }
 
   rowName(row) {
-    const top = this.y(row), left = 8 + 10 * row.indent;
+    const top = this.y(row);
+    const left = 8 + 10 * row.indent;
     const name = this.fitted(this.gutter < 120 ? row.name.replace(", thread ", ".") : row.name, this.gutter - left - 4);
     if (!row.indent) this.rectangle(this.theme("line"), 0, top, this.right, 0.5);
     this.text(this.theme(row.indent ? "faint" : "ink"), name, left, top + Math.min(row.height, ROW_HEIGHT) / 2);
@@ -110,10 +115,11 @@ class Painter {
     const [left, right] = this.edges({ start: this.layout.faultAt, end: this.layout.end });
     if (left === right) return;
     this.rectangle(`${FAULT_COLOR}18`, left, 0, right - left, this.height);
-    this.rectangle(FAULT_COLOR, this.x(this.layout.faultAt) - 1, 0, 2, this.height);
-    const caption = [`✕ the run ends at ${time(this.layout.faultAt)}`, `✕ ${time(this.layout.faultAt)}`]
-      .find((text) => this.pen.measureText(text).width < right - left - 8);
-    if (caption) this.text(this.theme("fault"), caption, left + 6, AXIS_HEIGHT + ROW_HEIGHT / 2);
+    if (this.layout.faultAt >= this.from) this.rectangle(FAULT_COLOR, left - 1, 0, 2, this.height);
+    const caption = [`✕ the run ends at ${time(this.layout.faultAt)}`, `✕ ${time(this.layout.faultAt)}`].find(
+      (text) => this.pen.measureText(text).width < right - left - 8,
+    );
+    if (caption) this.text(this.theme("fault"), caption, left + 6, 12);
   }
 
   row(row) {
@@ -122,19 +128,21 @@ class Painter {
     if (row.peak != null) return this.hbm(row, blocks, top, height);
     const work = blocks.filter((block) => block.shares);
     const isOwn = (block) => !block.isMerged && this.x(block.end) - this.x(block.start) >= LEAST_OWN_WIDTH;
-    const crowded = new Uint8Array(Math.ceil(this.width) + 1);
+    const crowded = work.filter((block) => !isOwn(block));
+    if (crowded.length) this.pixels(crowded, top, height);
     work.forEach((block, index) => {
-      const [left, right] = this.edges(block), next = work[index + 1];
+      const next = work[index + 1];
       if (isOwn(block)) this.block(block, next ? this.edges(next)[0] : this.right, top, height);
-      else crowded.fill(1, Math.floor(left - this.gutter), Math.floor(right - this.gutter) + 1);
+      else if (block.isMerged) this.sum(block, top, height);
     });
-    if (crowded.includes(1)) this.pixels(work, crowded, top, height);
     blocks.filter((block) => block.fault).forEach((block) => this.fault(block, top, height));
   }
 
   // The next block begins at the pixel `next`, which may lie within this one.
   block(block, next, top, height) {
-    const [{ color, kind }] = block.shares, [left, right] = this.edges(block), room = Math.min(right, next) - left;
+    const [{ color, kind }] = block.shares;
+    const [left, right] = this.edges(block);
+    const room = Math.min(right, next) - left;
     this.rectangle(color, left, top, right - left > 6 ? right - left - 0.75 : right - left, height);
     if (height < 12) return;
     if (kind === "idle" && room < 80 && next - right > 80) {
@@ -146,27 +154,38 @@ class Painter {
     }
   }
 
+  // Close up, a sum of blocks would pass for one long block.
+  sum(block, top, height) {
+    const [left, right] = this.edges(block);
+    if (right - left < 150 || height < 12) return;
+    const caption = `${counted(
+      sum(block.shares, (share) => share.spans),
+      "block",
+    )}, summed`;
+    this.captions.push(() => this.caption(caption, this.theme("well"), this.theme("faint"), left, top, height));
+  }
+
   caption(text, paper, ink, left, top, height) {
     if (!text) return;
     this.rectangle(paper, left + 1, top + 1, this.pen.measureText(text).width + 5, height - 2);
     this.text(ink, text, left + 4, top + height / 2 + 0.5);
   }
 
-  // Each crowded pixel gets the colour that takes most of its time, as high as the row is busy there.
-  pixels(blocks, crowded, top, height) {
+  // Each pixel gets the colour that takes most of its time, as high as the row is busy there.
+  pixels(blocks, top, height) {
     const coverage = new Map();
+    const count = Math.ceil(this.width);
     for (const block of blocks) {
       const [left, right] = this.edges(block).map((edge) => edge - this.gutter);
       for (const { color, total } of block.shares) {
-        if (!coverage.has(color)) coverage.set(color, new Float64Array(crowded.length));
+        if (!coverage.has(color)) coverage.set(color, new Float64Array(count + 1));
         const [pixels, density] = [coverage.get(color), total / (block.end - block.start || 1)];
         for (let pixel = Math.floor(left); pixel < right; pixel++) {
           pixels[pixel] += density * (Math.min(right, pixel + 1) - Math.max(left, pixel));
         }
       }
     }
-    crowded.forEach((isCrowded, pixel) => {
-      if (!isCrowded) return;
+    for (let pixel = 0; pixel < count; pixel++) {
       let [busy, most, winner] = [0, 0, null];
       for (const [color, pixels] of coverage) {
         busy += pixels[pixel];
@@ -174,11 +193,12 @@ class Painter {
       }
       const filled = clamp(Math.round(busy * height), 3, height);
       if (winner) this.rectangle(winner, this.gutter + pixel, top + height - filled, 1, filled);
-    });
+    }
   }
 
   fault(block, top, height) {
-    const [left, right] = this.edges(block), { verdict, subject, isLoose } = block.fault;
+    const [left, right] = this.edges(block);
+    const { verdict, subject, isLoose } = block.fault;
     const [paper, ink] = isLoose ? [this.theme("fault-well"), this.theme("fault")] : ["#c9261c", "#fff"];
     const tip = block.end <= this.from + this.span * 1.0001 ? Math.min(8, right - left) : 0;
     const shape = new Path2D(`M${left} ${top}H${right - tip}l${tip} ${height / 2}l${-tip} ${height / 2}H${left}z`);
@@ -187,7 +207,8 @@ class Painter {
     this.pen.fill(shape);
     this.pen.stroke(shape);
     this.pen.setLineDash([]);
-    const room = right - left - 16, lead = `${verdict}: `;
+    const room = right - left - 16;
+    const lead = `${verdict}: `;
     const rest = this.fitted(subject, room - this.pen.measureText(lead).width);
     const caption = rest ? lead + rest : [verdict, "✕"].find((text) => this.pen.measureText(text).width <= room);
     this.captions.push(() => this.caption(caption, paper, ink, left, top, height));
@@ -195,23 +216,38 @@ class Painter {
 
   hbm(row, blocks, top, height) {
     const scale = height / (row.peak || 1);
+    const captioned = new Set();
     for (const block of blocks) {
       let base = top + height;
-      for (const { color, value, from = block.start } of block.layers) {
+      for (const { name, color, ink = "#fff", value, from = block.start } of block.layers) {
         const [left, right] = this.edges({ start: from, end: block.end }).map(Math.round);
-        base -= value * scale;
-        this.rectangle(color, left, base, Math.max(1, right - left), value * scale);
+        const thickness = value * scale;
+        base -= thickness;
+        this.rectangle(color, left, base, Math.max(1, right - left), thickness);
+        // Each layer is named once, where it first has the room.
+        if (
+          thickness < 12 ||
+          captioned.has(name) ||
+          right - left < 30 ||
+          this.pen.measureText(name).width > right - left - 8
+        )
+          continue;
+        captioned.add(name);
+        this.text(ink, name, left + 4, base + thickness / 2);
       }
     }
-    if (row.peak > row.capacity) this.rectangle(FAULT_COLOR, this.gutter, top + height - row.capacity * scale, this.width, 1.5);
+    if (row.peak > row.capacity)
+      this.rectangle(FAULT_COLOR, this.gutter, top + height - row.capacity * scale, this.width, 1.5);
   }
 
   // They would hide the blocks if there were many, so then none is painted.
   arrows() {
     const isShown = (row) => this.y(row) > 0 && this.y(row) < this.height;
-    const arrows = this.layout.arrows.filter(({ from, sent, to, taken }) =>
-      taken >= this.from && sent <= this.from + this.span && isShown(from) && isShown(to));
-    if (arrows.length > MOST_ARROWS_PAINTED) return;
+    const arrows = this.layout.arrows.filter(
+      ({ from, sent, to, taken }) =>
+        taken >= this.from && sent <= this.from + this.span && isShown(from) && isShown(to),
+    );
+    if (arrows.length > this.width / PIXELS_FOR_AN_ARROW) return;
     Object.assign(this.pen, { strokeStyle: this.theme("ink"), fillStyle: this.theme("ink") });
     this.pen.globalAlpha = arrows.length > 24 ? 0.25 : 0.6;
     for (const { from, sent, to, taken } of arrows) {

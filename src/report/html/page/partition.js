@@ -19,7 +19,8 @@ function stagesOf(ops) {
 function markBroken(programs, timeline, names) {
   const order = ["never_received", "never_answered", "refused", "never_sent"];
   for (const broken of costliest(brokenChannels(timeline), ({ fate }) => -order.indexOf(fate))) {
-    const { key, direction } = broken, home = names.trip(key)?.program;
+    const { key, direction } = broken;
+    const home = names.trip(key)?.program;
     const stages = programs.get(home) ?? [...programs.values()].at(-1);
     const stage = stages.findLast((it) => it.key === key && it.direction === direction);
     if (stage) stage.broken = broken;
@@ -45,27 +46,56 @@ function box(style, title, lines) {
   const all = [...new Set(lines)].filter((line) => line && line !== title);
   const shown = all.length > NAMES_IN_A_BOX ? all.slice(0, NAMES_IN_A_BOX - 1) : all;
   const rest = all.length > shown.length && html("small", {}, `and ${integer(all.length - shown.length)} more`);
-  return html("div", { class: `box ${style}` }, html("b", {}, title), shown.map((line) => html("bdi", {}, line)), rest);
+  return html(
+    "div",
+    { class: `box ${style}` },
+    html("b", {}, title),
+    shown.map((line) => html("bdi", {}, line)),
+    rest,
+  );
 }
 
 function stageElements(stage, program, { timeline }, names) {
-  if (!stage.key) return [box("device", time(sum(stage.ops, (op) => op.time_ns)), stage.ops.map((op) => op.origin || op.name))];
+  if (!stage.key)
+    return [
+      box(
+        "device",
+        time(sum(stage.ops, (op) => op.time_ns)),
+        stage.ops.map((op) => op.origin || op.name),
+      ),
+    ];
   const { key, direction, ops, broken } = stage;
   const isBlamed = timeline.blamed_keys.includes(key) && !timeline.loose_ends.some((end) => end.key === key);
   const style = broken ? "broken" : isBlamed ? "blamed" : "";
-  const fate = broken && `✕ ${FATES[broken.fate]}${broken.taken ? `, after ${integer(broken.taken)} that arrived` : ""}`;
-  const channel = html("div", { class: `channel ${direction} ${style}` },
+  const sound = broken && broken.taken - (broken.fate === "refused" ? 1 : 0);
+  const fate = broken && `✕ ${FATES[broken.fate]}${sound > 0 ? `, after ${integer(sound)} that arrived` : ""}`;
+  const channel = html(
+    "div",
+    { class: `channel ${direction} ${style}` },
     html("bdi", {}, names.channel(key, program), ops.length > 1 && `, ${ops.length} values`),
     html("div", { class: "arrow", role: "img", "aria-label": words(direction) }),
-    style && html("b", {}, fate || "named in the explanation"));
+    style && html("b", {}, fate || "named in the explanation"),
+  );
   const wait = direction === "to_device" && broken && timeline.waits.find((it) => it.key === key);
-  return [wait && box("device broken", `${coreList(broken.cores)} ${broken.cores.length > 1 ? "stop" : "stops"} here`, [wait.instruction, wait.origin]), channel];
+  return [
+    wait &&
+      box("device broken", `${coreList(broken.cores)} ${broken.cores.length > 1 ? "stop" : "stops"} here`, [
+        wait.instruction,
+        wait.origin,
+      ]),
+    channel,
+  ];
 }
 
 function hostBox({ trip, stages }, { regions }, names) {
-  const keys = trip.keys ?? [trip], fates = stages.map((stage) => stage.broken?.fate);
+  const keys = trip.keys ?? [trip];
+  const fates = stages.map((stage) => stage.broken?.fate);
   const nodes = keys.flatMap((key) => regions.get(key) ?? []);
-  const element = box(fates.some(Boolean) ? "host broken" : "host", trip.keys ? names.tripTitle(trip) : nodes[0] ?? "the host", [...nodes, fileAndLine(trip.source ?? "")]);
+  const element = box(
+    fates.some(Boolean) ? "host broken" : "host",
+    trip.keys ? names.tripTitle(trip) : (nodes[0] ?? "the host"),
+    [...nodes, fileAndLine(trip.source ?? "")],
+  );
   if (fates.includes("never_sent")) element.append(html("em", {}, "waits here"));
   return element;
 }
@@ -84,19 +114,39 @@ function visitElement(visit, program, run, names) {
 
 function programPartition([program, stages], hasOthers, run, names) {
   const visits = visitsOf(stages, program, names);
-  const heads = html("div", { class: "visit heads" }, html("b", {}, hasOthers ? `device: ${program}` : "device"), html("b", {}, "host"));
+  const heads = html(
+    "div",
+    { class: "visit heads" },
+    html("b", {}, hasOthers ? `device: ${program}` : "device"),
+    html("b", {}, "host"),
+  );
   const picture = html("div", { class: "partition" }, heads);
   const lastBroken = visits.findLastIndex((visit) => visit.stages.some((stage) => stage.broken));
-  return [picture, onDemand(picture, visits, (visit) => visitElement(visit, program, run, names), Math.max(STAGES_AT_FIRST, lastBroken + 1))];
+  return [
+    picture,
+    onDemand(
+      picture,
+      visits,
+      (visit) => visitElement(visit, program, run, names),
+      Math.max(STAGES_AT_FIRST, lastBroken + 1),
+    ),
+  ];
 }
 
 function partitionSection(run, names) {
-  const programs = new Map([...grouped(run.report.ops, (op) => op.program)].map(([name, ops]) => [name, stagesOf(ops)]));
+  const programs = new Map(
+    [...grouped(run.report.ops, (op) => op.program)].map(([name, ops]) => [name, stagesOf(ops)]),
+  );
   if (!programs.size) programs.set("", []);
   markBroken(programs, run.timeline, names);
   const divided = [...programs].filter(([, stages]) => stages.some((stage) => stage.key));
   if (!divided.length) return null;
   const pictures = html("div", {});
   const more = onDemand(pictures, divided, (program) => programPartition(program, programs.size > 1, run, names), 4);
-  return section("Partition", pictures, more, faint("What the first core ran, in the program's order. A loop's body is drawn once."));
+  return section(
+    "Partition",
+    pictures,
+    more,
+    faint("What the first core ran, in the program's order. A loop's body is drawn once."),
+  );
 }

@@ -11,7 +11,10 @@ function linearAxis(title, most, show) {
 
 function logAxis(title, least, most, show) {
   const [low, high] = [Math.log10(least), Math.log10(most)];
-  const powers = Array.from({ length: Math.floor(high) - Math.ceil(low) + 1 }, (_, index) => 10 ** (Math.ceil(low) + index));
+  const powers = Array.from(
+    { length: Math.floor(high) - Math.ceil(low) + 1 },
+    (_, index) => 10 ** (Math.ceil(low) + index),
+  );
   const marks = (count) =>
     powers.filter((_, index) => index % Math.ceil(powers.length / count) === 0).map((value) => [value, show(value)]);
   return { title, share: (value) => (Math.log10(value) - low) / (high - low), marks, least, most };
@@ -35,12 +38,15 @@ function plot(description, across, up, draw) {
       svg("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
       svg("text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, text),
     ];
-    return svg("svg", { width, height: PLOT_HEIGHT, role: "group", "aria-label": description },
+    return svg(
+      "svg",
+      { width, height: PLOT_HEIGHT, role: "group", "aria-label": description },
       across.marks(Math.max(2, Math.floor((right - left) / 64))).map(column),
       up.marks(8).map(line),
       svg("text", { class: "title", x: (left + right) / 2, y: PLOT_HEIGHT - 6, "text-anchor": "middle" }, across.title),
       svg("text", { class: "title", x: 0, y: 12 }, up.title),
-      draw(x, y));
+      draw(x, y),
+    );
   }
   return frame;
 }

@@ -1,7 +1,7 @@
 // The timeline's rows and blocks, made from the page's data.
 //
-// A block has a `start`, an `end`, and can `describe` itself. One of work has `shares`, each with the `total` time of its
-// spans; one of a fault has a `fault`; one of HBM has `layers`.
+// A block has a `start`, an `end`, and can `describe` itself. One of work has `shares`, each with the `total` time
+// of its spans; one of a fault has a `fault`; one of HBM has `layers`.
 
 const ROW_HEIGHT = 22;
 const QUEUE_HEIGHT = 14;
@@ -25,10 +25,13 @@ const spanOf = ({ start, end }) => {
 class Work {
   constructor([start, end, ...rest], row, names) {
     const shares = Array.isArray(rest[0]) ? rest : [[...rest, end - start, 1]];
-    this.shares = costliest(shares.map(([kind, label, total, spans]) => {
-      const color = kind === "program" ? names.programColor(names.label(label).text) : KINDS[kind].color;
-      return { kind, label, total, spans, color };
-    }), (share) => share.total);
+    this.shares = costliest(
+      shares.map(([kind, label, total, spans]) => {
+        const color = kind === "program" ? names.programColor(names.label(label).text) : KINDS[kind].color;
+        return { kind, label, total, spans, color };
+      }),
+      (share) => share.total,
+    );
     Object.assign(this, { start, end, row, names, isMerged: Array.isArray(rest[0]) });
   }
 
@@ -40,12 +43,17 @@ class Work {
     const kindOf = (share) => KINDS[share.kind]?.name ?? "program";
     const nameOf = (share) => this.names.block(share.kind, share.label);
     if (!this.isMerged) {
-      const [share] = this.shares, { title, details } = nameOf(share);
+      const [share] = this.shares;
+      const { title, details } = nameOf(share);
       const rest = details.filter((detail) => detail !== title);
       return readout(title, `${kindOf(share)}, ${time(share.total)}`, this.row.title, spanOf(this), rest);
     }
-    const line = (share) => `${kindOf(share)}, ${time(share.total)} in ${counted(share.spans, "block")} such as ${nameOf(share).title}`;
-    const title = `${counted(sum(this.shares, (share) => share.spans), "block")} within ${time(this.end - this.start)}`;
+    const line = (share) =>
+      `${kindOf(share)}, ${time(share.total)} in ${counted(share.spans, "block")} such as ${nameOf(share).title}`;
+    const title = `${counted(
+      sum(this.shares, (share) => share.spans),
+      "block",
+    )} within ${time(this.end - this.start)}`;
     return readout(title, this.shares.slice(0, 6).map(line), this.row.title, spanOf(this));
   }
 }
@@ -63,12 +71,15 @@ function workRow({ owner, part, is_queue, blocks }, names) {
 
 // A core's wait that never ends.
 function hang(wait, timeline, end, names) {
-  const fate = timeline.loose_ends.find((it) => it.core === wait.core && it.key === wait.key && it.direction === "to_device")?.fate;
+  const fate = timeline.loose_ends.find(
+    (it) => it.core === wait.core && it.key === wait.key && it.direction === "to_device",
+  )?.fate;
   const more = wait.absent_count > wait.absent.length ? ` and ${wait.absent_count - wait.absent.length} more` : "";
   const absent = `${wait.absent_count === 1 ? "core" : "cores"} ${wait.absent.join(", ")}${more}`;
-  const [verdict, subject] = wait.key == null
-    ? [wait.absent_count ? `never joined by ${absent}` : "never ended", wait.instruction]
-    : [FATES[fate ?? "never_answered"], names.channel(wait.key)];
+  const [verdict, subject] =
+    wait.key == null
+      ? [wait.absent_count ? `never joined by ${absent}` : "never ended", wait.instruction]
+      : [FATES[fate ?? "never_answered"], names.channel(wait.key)];
   const place = `core ${wait.core} at ${wait.instruction}${wait.origin && `, for ${wait.origin}`}`;
   const describe = () => readout(capitalized(verdict), subject, place, `from ${time(wait.at)} on`);
   return { start: wait.at, end, fault: { verdict, subject }, describe };
@@ -80,7 +91,8 @@ function looseRow(looseEnd, end, names) {
   const [verdict, subject] = [FATES[fate], names.channel(key)];
   const title = `core ${core}, ${words(direction)}`;
   const history = `${integer(sent)} sent${at == null ? "" : `, the last at ${time(at)}`}; ${integer(taken)} received`;
-  const describe = () => readout(capitalized(verdict), subject, title, fate === "never_sent" && "the host waits for it", history);
+  const describe = () =>
+    readout(capitalized(verdict), subject, title, fate === "never_sent" && "the host waits for it", history);
   const block = { start: at ?? 0, end, fault: { verdict, subject, isLoose: true }, describe };
   const name = fate === "never_sent" ? "host awaits" : "undelivered";
   return { name, title, indent: 1, height: ROW_HEIGHT, blocks: [block] };
@@ -88,30 +100,42 @@ function looseRow(looseEnd, end, names) {
 
 // The families of buffers that get a colour: those that are largest at any time.
 function hbmColors(levels) {
-  const families = grouped(levels.flatMap((level) => level.families), ([name]) => name);
+  const families = grouped(
+    levels.flatMap((level) => level.families),
+    ([name]) => name,
+  );
   const ranked = costliest([...families], ([, sizes]) => largest(sizes, ([, size]) => size));
   return new Map(ranked.slice(0, PALETTE.length).map(([name], rank) => [name, PALETTE[rank]]));
 }
 
-const PROGRAMS_OWN = { name: "the running program's own", color: "#c5cbd6" };
+// The results and temporaries of the program that runs.
+const WORKING_MEMORY = { name: "working memory", color: "#aab3c2", ink: DARK_INK };
 
 // What a launch finds in HBM is drawn from the end of the launch before it.
 function hbmRow({ core, levels }, report, names) {
   const colors = hbmColors(levels);
   const block = (level, index) => {
     const layers = [...colors].flatMap(([name, color]) =>
-      level.families.filter(([own]) => own === name).map(([, value, count]) => ({ name, color, value, count })));
+      level.families.filter(([own]) => own === name).map(([, value, count]) => ({ name, color, value, count })),
+    );
     layers.push({ name: "other buffers", color: "#667085", value: level.live_bytes - sum(layers, (it) => it.value) });
-    layers.push({ ...PROGRAMS_OWN, value: level.needed_bytes - level.live_bytes, from: level.start });
+    layers.push({ ...WORKING_MEMORY, value: level.needed_bytes - level.live_bytes, from: level.start });
     const shown = layers.filter((layer) => layer.value > 0);
     const line = ({ name, color, value, count }) =>
       html("span", {}, swatch(color), `${name}: ${bytes(value)}${count > 1 ? ` in ${counted(count, "buffer")}` : ""}`);
-    const describe = () => readout(
-      `${bytes(level.needed_bytes)} while ${names.label(level.label).text} runs`,
-      level.launches > 1 && `the most of ${counted(level.launches, "launch", "launches")}`,
-      costliest(shown, (layer) => layer.value).map(line),
-      `HBM of core ${core}, ${percent(level.needed_bytes, report.hbm_capacity_bytes)} full`);
-    return { start: index ? Math.min(levels[index - 1].end, level.start) : level.start, end: level.end, layers: shown, describe };
+    const describe = () =>
+      readout(
+        `${bytes(level.needed_bytes)} while ${names.label(level.label).text} runs`,
+        level.launches > 1 && `the most of ${counted(level.launches, "launch", "launches")}`,
+        costliest(shown, (layer) => layer.value).map(line),
+        `HBM of core ${core}, ${percent(level.needed_bytes, report.hbm_capacity_bytes)} full`,
+      );
+    return {
+      start: index ? Math.min(levels[index - 1].end, level.start) : level.start,
+      end: level.end,
+      layers: shown,
+      describe,
+    };
   };
   const peak = largest(levels, (level) => level.needed_bytes);
   const [name, capacity] = [`HBM, core ${core}`, report.hbm_capacity_bytes];
@@ -127,7 +151,8 @@ function layOut({ report, timeline }, names, hasFault) {
   const looseEnds = grouped(unawaited, (it) => it.row);
   const withLooseEnds = (row, number) => [row, ...(looseEnds.get(number) ?? []).map((it) => looseRow(it, end, names))];
   // A model's only program needs no row: the core's shows it.
-  const isNeeded = (row) => report.script || report.programs.length > 1 || row.blocks[0]?.shares?.[0].kind !== "program";
+  const isNeeded = (row) =>
+    report.script || report.programs.length > 1 || row.blocks[0]?.shares?.[0].kind !== "program";
   const rows = given.flatMap(withLooseEnds).filter(isNeeded);
   if (timeline.hbm?.levels.length > 1) rows.unshift(hbmRow(timeline.hbm, report, names));
 
@@ -137,6 +162,11 @@ function layOut({ report, timeline }, names, hasFault) {
     row.top = top;
     top += row.height;
   }
-  const arrows = timeline.arrows.map(([[from, sent], [to, taken]]) => ({ from: given[from], sent, to: given[to], taken }));
+  const arrows = timeline.arrows.map(([[from, sent], [to, taken]]) => ({
+    from: given[from],
+    sent,
+    to: given[to],
+    taken,
+  }));
   return { rows, arrows, end, height: top, faultAt: hasFault ? timeline.duration : null };
 }

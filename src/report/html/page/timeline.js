@@ -3,15 +3,16 @@
 const TALLEST_TIMELINE = 620;
 const SHORTEST_SPAN_NS = 1;
 const TIMELINE_HELP =
-  "Drag to move. Pinch, double-click, or turn the wheel with Ctrl to zoom. Keys: ← → ↑ ↓ step through the blocks, " +
-  "Enter zooms to one, + and − zoom, Shift with ← → moves, 0 shows all.";
+  "Drag to move. Pinch, double-click, or turn the wheel with Ctrl to zoom. Keys: the arrows step through " +
+  "the blocks, Enter zooms to one, + and − zoom, Shift with an arrow moves, 0 shows all.";
 
 class Timeline {
   // Timelines with the same `whole` have the same scale.
   constructor(layout, whole = layout.end) {
     this.layout = { ...layout, end: whole };
     Object.assign(this, { whole, from: 0, span: whole, selected: null, pointers: new Map() });
-    const needed = AXIS_HEIGHT + layout.height + 4, height = Math.min(TALLEST_TIMELINE, needed);
+    const needed = AXIS_HEIGHT + layout.height + 4;
+    const height = Math.min(TALLEST_TIMELINE, needed);
     const description = { role: "application", "aria-label": `Timeline. ${TIMELINE_HELP}` };
     this.canvas = html("canvas", { style: `height:${height}px`, tabindex: 0, ...description, ...this.listeners() });
     const rest = html("div", { style: `height:${needed - height}px` });
@@ -20,6 +21,7 @@ class Timeline {
     this.range = html("output", { class: "faint range", "aria-live": "off" });
     this.spoken = html("div", { class: "spoken", "aria-live": "polite" });
     new ResizeObserver(() => this.paint()).observe(this.canvas);
+    requestAnimationFrame(() => this.scrollToFault());
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.paint());
   }
 
@@ -34,13 +36,25 @@ class Timeline {
       control("block ›", "Next block", () => this.stepAlong(1)),
       control("all", "Show all", () => this.show(0, this.whole)),
     ];
-    return html("div", { class: "timeline" }, html("div", { class: "controls" }, controls, this.range), this.scroller, this.spoken);
+    return html(
+      "div",
+      { class: "timeline" },
+      html("div", { class: "controls" }, controls, this.range),
+      this.scroller,
+      this.spoken,
+    );
   }
 
   get view() {
     const gutter = this.canvas.clientWidth < 560 ? 104 : 136;
     const width = Math.max(1, this.canvas.clientWidth - gutter - 8);
     return { from: this.from, span: this.span, gutter, width, scrolled: this.scroller.scrollTop };
+  }
+
+  // Among many cores, the first that hangs may lie out of view.
+  scrollToFault() {
+    const row = this.layout.rows.find((it) => it.blocks.some((block) => block.fault));
+    if (row?.top > TALLEST_TIMELINE - 4 * ROW_HEIGHT) this.scroller.scrollTop = row.top - TALLEST_TIMELINE / 2;
   }
 
   paint() {
@@ -67,7 +81,8 @@ class Timeline {
   }
 
   anchor() {
-    const block = this.selected?.block, share = block && ((block.start + block.end) / 2 - this.from) / this.span;
+    const block = this.selected?.block;
+    const share = block && ((block.start + block.end) / 2 - this.from) / this.span;
     return share >= 0 && share <= 1 ? share : 0.5;
   }
 
@@ -78,10 +93,12 @@ class Timeline {
 
   // The block under a pointer, else the nearest within a few pixels.
   find({ clientX, clientY }) {
-    const y = clientY - this.canvas.getBoundingClientRect().top - AXIS_HEIGHT, share = this.shareAt(clientX);
+    const y = clientY - this.canvas.getBoundingClientRect().top - AXIS_HEIGHT;
+    const share = this.shareAt(clientX);
     const row = this.layout.rows.findLast((it) => it.top <= y + this.scroller.scrollTop);
     if (!row || y < 0 || share < 0) return null;
-    const at = this.from + share * this.span, block = Timeline.nearest(row, at);
+    const at = this.from + share * this.span;
+    const block = Timeline.nearest(row, at);
     return Timeline.distance(block, at) <= (3 * this.span) / this.view.width ? { row, block } : null;
   }
 
@@ -90,7 +107,10 @@ class Timeline {
   }
 
   static nearest(row, at) {
-    return row.blocks.reduce((best, block) => (Timeline.distance(block, at) <= Timeline.distance(best, at) ? block : best), null);
+    return row.blocks.reduce(
+      (best, block) => (Timeline.distance(block, at) <= Timeline.distance(best, at) ? block : best),
+      null,
+    );
   }
 
   // Selects a block, brings it into view, and tells of it.
@@ -101,7 +121,8 @@ class Timeline {
     const isInView = block.end > this.from && block.start < this.from + this.span;
     this.show(isInView ? this.from : block.start - this.span / 4, this.span);
 
-    const { gutter, width, scrolled } = this.view, { left, top } = this.canvas.getBoundingClientRect();
+    const { gutter, width, scrolled } = this.view;
+    const { left, top } = this.canvas.getBoundingClientRect();
     const x = left + gutter + clamp((block.start - this.from) / this.span, 0, 1) * width;
     showTooltip(block.describe(), x, top + AXIS_HEIGHT + row.top - scrolled + row.height / 2);
     refill(this.spoken, block.describe());
@@ -118,12 +139,18 @@ class Timeline {
     if (!this.selected) return this.selectFirst();
     const { row, block } = this.selected;
     const isInView = block.end >= this.from && block.start <= this.from + this.span;
-    this.select(row, isInView ? row.blocks[row.blocks.indexOf(block) + by] ?? block : Timeline.nearest(row, this.from + this.span / 2));
+    this.select(
+      row,
+      isInView
+        ? (row.blocks[row.blocks.indexOf(block) + by] ?? block)
+        : Timeline.nearest(row, this.from + this.span / 2),
+    );
   }
 
   stepAcross(by) {
     if (!this.selected) return this.selectFirst();
-    const { row, block } = this.selected, rows = this.layout.rows.filter((it) => it.blocks.length);
+    const { row, block } = this.selected;
+    const rows = this.layout.rows.filter((it) => it.blocks.length);
     const next = rows[rows.indexOf(row) + by];
     const middle = (Math.max(block.start, this.from) + Math.min(block.end, this.from + this.span)) / 2;
     this.select(next ?? row, next ? Timeline.nearest(next, middle) : block);
@@ -131,7 +158,8 @@ class Timeline {
 
   zoomToSelection() {
     if (!this.selected) return this.selectFirst();
-    const { row, block } = this.selected, length = block.end - block.start;
+    const { row, block } = this.selected;
+    const length = block.end - block.start;
     this.show(block.start - length / 2, 2 * length);
     this.select(row, block);
   }
@@ -169,7 +197,8 @@ class Timeline {
 
   // One pointer moves the view. With two, the other one's moment stays in its place.
   drag(event) {
-    const pointer = this.pointers.get(event.pointerId), other = [...this.pointers.values()].find((it) => it !== pointer);
+    const pointer = this.pointers.get(event.pointerId);
+    const other = [...this.pointers.values()].find((it) => it !== pointer);
     const [before, now] = [pointer.x, event.clientX];
     pointer.hasMoved ||= Boolean(other) || Math.abs(now - before) > 3;
     if (!pointer.hasMoved) return;
@@ -213,35 +242,4 @@ class Timeline {
       onpointerleave: hideUnlessTouched,
     };
   }
-}
-
-function timelineLegend(layouts) {
-  const rows = layouts.flatMap((layout) => layout.rows);
-  const blocks = rows.flatMap((row) => row.blocks);
-  const kinds = new Set(blocks.flatMap((block) => block.shares ?? []).map((share) => share.kind));
-  const layers = new Map(blocks.flatMap((block) => block.layers ?? []).map((layer) => [layer.name, layer]));
-  const used = Object.keys(KINDS).filter((kind) => kinds.has(kind)).map((kind) => KINDS[kind]);
-  const hbm = layers.size > 0 && legend([...layers.values()]);
-  if (hbm) hbm.prepend(html("b", {}, "HBM"));
-  return [legend(used), hbm];
-}
-
-function timelineRemarks({ report, timeline }) {
-  const remarks = [
-    timeline.resolution > 0 &&
-      `In the middle of long rows, blocks within ${time(timeline.resolution)} are summed up; both ends are exact.`,
-    timeline.arrows_left_out > 0 && `${counted(timeline.arrows_left_out, "transfer")} in the middle have no arrow.`,
-    report.cores > timeline.most_cores && `The first ${timeline.most_cores} of ${integer(report.cores)} cores are shown.`,
-  ].filter(Boolean);
-  return remarks.length > 0 && faint(remarks.join(" "), prose(" `--trace` has everything."));
-}
-
-function timelineSection(run, names) {
-  const { report, timeline, fault } = run;
-  const layout = layOut(run, names, Boolean(fault) && !fault.is_stop);
-  if (!layout.rows.length) return null;
-  const step = timeline.is_whole && report.stopped ? "The last whole step" : "The last step";
-  const lead = report.steps > 1 && !(fault && !fault.is_stop) && faint(`${step}, which takes ${time(timeline.duration)}.`);
-  const help = faint(TIMELINE_HELP, " Where blocks crowd, a pixel shows what takes most of it, as high as its row is busy.");
-  return section("Timeline", lead, new Timeline(layout).element(), timelineLegend([layout]), timelineRemarks(run), help);
 }

@@ -30,12 +30,19 @@ function withTooltip(element, content) {
   };
   const listeners = { onpointermove: atPointer, onpointerdown: atPointer, onpointerleave: hideUnlessTouched };
   // A listener for focus would make a mark of a plot a stop of the tab key.
-  return fill(element, element.hasAttribute("tabindex") ? { ...listeners, onfocus, onblur: hideTooltip } : listeners, []);
+  return fill(
+    element,
+    element.hasAttribute("tabindex") ? { ...listeners, onfocus, onblur: hideTooltip } : listeners,
+    [],
+  );
 }
 
 // A title, and a line for each detail that there is.
 function readout(title, ...details) {
-  const lines = details.flat().filter(Boolean).map((detail) => html("div", {}, detail, " "));
+  const lines = details
+    .flat()
+    .filter(Boolean)
+    .map((detail) => html("div", {}, detail, " "));
   return [html("b", {}, title, " "), lines];
 }
 
