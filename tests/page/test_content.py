@@ -63,7 +63,7 @@ def test_overlap_adds_up_to_the_report(read, script):
 def test_the_roofline_places_a_product(read, script):
     reader = read(script)
     reader.page.locator("#roofline .dot").first.focus()
-    # Each core has 2048 rows, which makes this product's operands and result 72 MiB of bfloat16.
+    # A core multiplies its 2048 rows by a matrix of 2048 by 8192, all in bfloat16.
     flops, size = 2 * 2048 * 2048 * 8192, 2 * (2048 * 2048 + 2 * 2048 * 8192)
     assert f"{flops / size:.0f} FLOPs a byte" in reader.tooltip.inner_text()
     assert "bound by matrix" in reader.tooltip.inner_text()

@@ -52,6 +52,14 @@ def test_a_collective_names_who_never_joins(read, write_page):
     assert "never joined by core 1: everyone" in reader.captions()
 
 
+def test_a_failed_callback_breaks_only_its_own_program(read, write_page):
+    reader = read(write_page("exec", "--cores=1", INPUTS / "failing_callback.py", status=1))
+    assert "ValueError: no reply" in reader.text(".explanation")
+    hanging, sound = reader.rows("trips-to-the-host")
+    assert hanging.startswith("failing") and "never answered" in hanging and "never" not in sound
+    assert reader.text(".channel.broken").startswith("failing, channel")
+
+
 def test_a_stopped_benchmark_has_its_report_so_far(read, write_page):
     reader = read(write_page("bench", "models/hand-wired/model.pbtxt", "--steps=100000000", "--max-time=1s", status=1))
     assert times(reader.text("h1")) == [pytest.approx(reader.report["step_ns"], rel=0.005)]

@@ -145,10 +145,10 @@ function offloadsSection({ report }) {
   );
 }
 
-function memorySection({ report }) {
+function memorySection({ report, fault }) {
   const { largest_buffers: buffers, peak_hbm_bytes: peak, hbm_capacity_bytes: capacity } = report;
   const lead =
-    `The fullest device needs ${bytes(peak)} of its ${bytes(capacity)}. ` +
+    `${fault ? "So far, the" : "The"} fullest device needs ${bytes(peak)} of its ${bytes(capacity)}. ` +
     "These are its largest buffers then, with their padding.";
   return (
     buffers.length > 0 &&

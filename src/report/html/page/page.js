@@ -11,7 +11,6 @@ function runPage(data) {
       brokenSection,
       partitionSection,
       tripsSection,
-      programsSection,
       opsSection,
       memorySection,
       notesSection,

@@ -210,7 +210,9 @@ class Painter {
     const room = right - left - 16;
     const lead = `${verdict}: `;
     const rest = this.fitted(subject, room - this.pen.measureText(lead).width);
-    const caption = rest ? lead + rest : [verdict, "✕"].find((text) => this.pen.measureText(text).width <= room);
+    const caption = rest
+      ? lead + rest
+      : [verdict, verdict.split(" by ")[0], "✕"].find((text) => this.pen.measureText(text).width <= room);
     this.captions.push(() => this.caption(caption, paper, ink, left, top, height));
   }
 

@@ -16,12 +16,11 @@ function stagesOf(ops) {
 }
 
 // Marks the transfers that a fault has broken. One that never happened has no op, and goes to the end of its program.
-function markBroken(programs, timeline, names) {
+function markBroken(programs, timeline) {
   const order = ["never_received", "never_answered", "refused", "never_sent"];
   for (const broken of costliest(brokenChannels(timeline), ({ fate }) => -order.indexOf(fate))) {
     const { key, direction } = broken;
-    const home = names.trip(key)?.program;
-    const stages = programs.get(home) ?? [...programs.values()].at(-1);
+    const stages = programs.get(broken.program) ?? [...programs.values()].at(-1);
     const stage = stages.findLast((it) => it.key === key && it.direction === direction);
     if (stage) stage.broken = broken;
     else stages.push({ key, direction, ops: [], broken });
@@ -138,7 +137,7 @@ function partitionSection(run, names) {
     [...grouped(run.report.ops, (op) => op.program)].map(([name, ops]) => [name, stagesOf(ops)]),
   );
   if (!programs.size) programs.set("", []);
-  markBroken(programs, run.timeline, names);
+  markBroken(programs, run.timeline);
   const divided = [...programs].filter(([, stages]) => stages.some((stage) => stage.key));
   if (!divided.length) return null;
   const pictures = html("div", {});

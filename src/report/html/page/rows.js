@@ -71,15 +71,15 @@ function workRow({ owner, part, is_queue, blocks }, names) {
 
 // A core's wait that never ends.
 function hang(wait, timeline, end, names) {
-  const fate = timeline.loose_ends.find(
+  const awaited = timeline.loose_ends.find(
     (it) => it.core === wait.core && it.key === wait.key && it.direction === "to_device",
-  )?.fate;
+  );
   const more = wait.absent_count > wait.absent.length ? ` and ${wait.absent_count - wait.absent.length} more` : "";
   const absent = `${wait.absent_count === 1 ? "core" : "cores"} ${wait.absent.join(", ")}${more}`;
   const [verdict, subject] =
     wait.key == null
       ? [wait.absent_count ? `never joined by ${absent}` : "never ended", wait.instruction]
-      : [FATES[fate ?? "never_answered"], names.channel(wait.key)];
+      : [FATES[awaited?.fate ?? "never_answered"], names.channel(wait.key, awaited?.program)];
   const place = `core ${wait.core} at ${wait.instruction}${wait.origin && `, for ${wait.origin}`}`;
   const describe = () => readout(capitalized(verdict), subject, place, `from ${time(wait.at)} on`);
   return { start: wait.at, end, fault: { verdict, subject }, describe };
@@ -87,8 +87,8 @@ function hang(wait, timeline, end, names) {
 
 // A row for each of a core's channels whose ends have not met, other than the one that it waits for.
 function looseRow(looseEnd, end, names) {
-  const { key, core, direction, fate, sent, taken, at } = looseEnd;
-  const [verdict, subject] = [FATES[fate], names.channel(key)];
+  const { key, program, core, direction, fate, sent, taken, at } = looseEnd;
+  const [verdict, subject] = [FATES[fate], names.channel(key, program)];
   const title = `core ${core}, ${words(direction)}`;
   const history = `${integer(sent)} sent${at == null ? "" : `, the last at ${time(at)}`}; ${integer(taken)} received`;
   const describe = () =>

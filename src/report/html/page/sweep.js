@@ -46,7 +46,7 @@ function sweepPlot(points, axes, along) {
     lines.map(({ own, color }, index) => {
       // Lines often nearly coincide, so each stands a little aside.
       const at = (point) =>
-        x(point.settings[along.name]) + (index - (lines.length - 1) / 2) * (across.isNumeric ? 4 : 10);
+        x(point.settings[along.name]) + (index - (lines.length - 1) / 2) * (across.isNumeric ? 2 : 10);
       const path = costliest(own, (point) => -at(point)).map((point) => `${at(point)},${y(point.step_ns)}`);
       const mark = (point) => [
         svg("line", {

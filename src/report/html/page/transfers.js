@@ -13,19 +13,19 @@ function coreList(cores) {
 
 // A fault's loose ends, each once for all the cores that have it.
 function brokenChannels(timeline) {
-  const groups = grouped(timeline.loose_ends, ({ key, direction, fate }) => JSON.stringify([key, direction, fate]));
+  const groups = grouped(timeline.loose_ends, (it) => JSON.stringify([it.program, it.key, it.direction, it.fate]));
   return [...groups.values()].map((ends) => ({ ...ends[0], cores: ends.map((end) => end.core) }));
 }
 
 function brokenSection({ timeline, regions }, names) {
   const broken = brokenChannels(timeline);
-  const region = (key) => names.trip(key)?.name ?? regions.get(key)?.slice(0, 3).join(", ");
+  const region = ({ key, program }) => names.trip(key, program)?.name ?? regions.get(key)?.slice(0, 3).join(", ");
   return (
     broken.length > 0 &&
     section(
       "Broken transfers",
       table(broken, [
-        ["channel", (it) => named(names.channel(it.key), region(it.key))],
+        ["channel", (it) => named(names.channel(it.key, it.program), region(it))],
         ["fate", (it) => badge(FATES[it.fate]), "text"],
         ["direction", (it) => words(it.direction), "text"],
         ["cores", (it) => coreList(it.cores), "text"],
@@ -41,7 +41,8 @@ function tripsSection({ report, timeline }, names) {
   if (!report.trips.length) return null;
   const looseEnds = grouped(timeline.loose_ends, (end) => end.key);
   const fateOf = (trip) => {
-    const fates = trip.keys.flatMap((key) => looseEnds.get(key) ?? []).map((end) => end.fate);
+    const ends = trip.keys.flatMap((key) => looseEnds.get(key) ?? []);
+    const fates = ends.filter((end) => end.program === trip.program).map((end) => end.fate);
     return ["never_answered", "refused", "never_received"].find((fate) => fates.includes(fate));
   };
   // A trip that has not come back has no figures, and those that came back before it would make it look sound.

@@ -107,7 +107,10 @@ function verdict({ report, fault }) {
 
 // The terminal's explanation, with its indentation kept where lines wrap.
 function failure({ fault }) {
-  const [first, ...rest] = fault.text.split("\n");
+  // The heading is its first line, or that line's first sentence.
+  const [first, ...rest] = fault.text
+    .replace(/^([^`\n]|`[^`\n]*`)*?\. (?=[A-Z])/, (lead) => `${lead.slice(0, -2)}\n`)
+    .split("\n");
   const line = (text) => {
     const [, indent, bullet] = text.match(/^( *)((?:\d+\. |- )?)/);
     const style = `margin-left:${indent.length + bullet.length}ch;text-indent:-${bullet.length * 0.85}ch`;

@@ -32,7 +32,7 @@ pub(crate) struct Sketch {
     last: Step,
     /// If the last step was given up: the one before it.
     last_whole: Option<Step>,
-    /// As the latest fault has left the machine.
+    /// As the latest fault has left the machine. A script may catch a fault, so the next launch clears it.
     standstill: Option<Standstill>,
 }
 
@@ -112,7 +112,7 @@ impl Observer for Sketch {
             Notice::ProgramBegins { name, core, is_first, at } if core < MOST_CORES => {
                 let program = self.labels.text(name);
                 self.running.insert(core, Running { program, since: at, is_first });
-                self.latest_program = Some(program);
+                (self.latest_program, self.standstill) = (Some(program), None);
             }
             Notice::ProgramEnds { core, at } => self.end_program(core, at),
             Notice::Idle { site, ref during } if !during.is_empty() => {
@@ -120,6 +120,7 @@ impl Observer for Sketch {
                 self.current.blocks.add(Lane::Idle.row(), during.clone(), Kind::Idle, label);
             }
             Notice::Hbm { core, live_bytes, buffers, needed_bytes } if core < MOST_CORES => {
+                self.standstill = None;
                 self.current.hbm.expect(core, live_bytes, buffers, needed_bytes);
             }
             Notice::Aborting(machine) => {

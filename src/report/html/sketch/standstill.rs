@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tpusim_machine::{Awaited, ChannelState, Machine, Time, Waiter};
 
@@ -36,6 +37,8 @@ pub(super) struct Wait {
 #[derive(Serialize)]
 pub(super) struct LooseEnd {
     key: String,
+    /// Programs may share a key. It is empty for a feed, as in the report.
+    program: String,
     pub core: usize,
     direction: Direction,
     pub fate: Fate,
@@ -64,11 +67,12 @@ impl Standstill {
         let is_at_receive = |channel: &ChannelState<'_>| {
             waiters.iter().any(|waiter| matches!(waiter.awaited, Awaited::Reply(id) if id == channel.id))
         };
+        let programs = machine.tally().trips.iter().map(|it| (it.program, it.program_name.as_str())).collect();
         let channels = || machine.channels().filter(|channel| channel.name.core < MOST_CORES);
         // The values that travel under one key share their fate.
         let mut seen = BTreeSet::new();
         let loose_ends = channels()
-            .filter_map(|channel| LooseEnd::of(&channel, is_at_receive(&channel)))
+            .filter_map(|channel| LooseEnd::of(&channel, is_at_receive(&channel), &programs))
             .filter(|end| seen.insert((end.key.clone(), end.core, end.direction == Direction::ToHost)));
         Standstill {
             loose_ends: loose_ends.take(MOST_LOOSE_ENDS).collect(),
@@ -98,7 +102,7 @@ impl Wait {
 }
 
 impl LooseEnd {
-    fn of(channel: &ChannelState<'_>, is_at_receive: bool) -> Option<LooseEnd> {
+    fn of(channel: &ChannelState<'_>, is_at_receive: bool, programs: &FxHashMap<u32, &str>) -> Option<LooseEnd> {
         let (direction, history) = (Direction::of(channel.name.direction), channel.history);
         let fate = match (channel.is_awaited, direction) {
             (true, Direction::ToDevice) => Fate::NeverAnswered,
@@ -110,6 +114,7 @@ impl LooseEnd {
         let (key, core) = (channel.name.key.to_string(), channel.name.core);
         Some(LooseEnd {
             key,
+            program: programs.get(&channel.name.scope.program).copied().unwrap_or_default().into(),
             core,
             direction,
             fate,
