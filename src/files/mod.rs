@@ -13,7 +13,7 @@ use self::profiles::ProfileFolder;
 use crate::format::summary::EventFile;
 use crate::format::{self, Claims, OutputFile};
 use crate::profile::profile;
-use crate::report::html::{Page, Sketch};
+use crate::report::html::{Comparison, Heading, RunPage, Sketch};
 use crate::report::perfetto::PerfettoWriter;
 use crate::report::xprof::RunRecorder;
 use crate::run::{Job, Observers, Simulation};
@@ -28,7 +28,9 @@ pub struct Files {
     xprof: Option<ProfileFolder>,
     /// Until the session has it, to write to as it goes.
     trace: Option<OutputFile>,
-    page: Option<OutputFile>,
+    page: Option<(OutputFile, Heading)>,
+    /// What the page compares its run with.
+    pub(crate) comparison: Option<Comparison>,
     pub(crate) destinations: Destinations,
 }
 
@@ -66,7 +68,10 @@ impl Files {
             out: destinations.open(&Setting::Out.to_string(), &settings.out)?,
             json: destinations.open(&Setting::Json.to_string(), &settings.json)?,
             trace: destinations.open(&Setting::Trace.to_string(), &settings.trace)?,
-            page: destinations.open(&Setting::Html.to_string(), &settings.html)?,
+            page: destinations
+                .open(&Setting::Html.to_string(), &settings.html)?
+                .map(|file| (file, Heading::of(settings))),
+            comparison: None,
             xprof: settings.xprof.as_deref().map(|dir| ProfileFolder::open(dir, &mut destinations)).transpose()?,
             destinations,
         })
@@ -75,6 +80,15 @@ impl Files {
     /// Whether any file besides the report is wanted.
     pub(crate) fn wants_run(&self) -> bool {
         self.out.is_some() || self.wants_timeline()
+    }
+
+    pub(crate) fn wants_page(&self) -> bool {
+        self.page.is_some()
+    }
+
+    /// For a page that is not about one run.
+    pub(crate) fn take_page(&mut self) -> Option<(OutputFile, Heading)> {
+        self.page.take()
     }
 
     fn wants_timeline(&self) -> bool {
@@ -120,7 +134,9 @@ impl Files {
     /// heads the page. After a `fault` the two show it, and an older report stays.
     pub fn save(self, name: &str, session: &mut Session, report: &Report, fault: Option<&Error>) -> Result<()> {
         session.end_step();
-        self.save_reports(name, session, BTreeMap::new(), report, fault).map(drop)
+        let routines = Vec::from_iter(session.called.values().map(|called| called.routine.clone()));
+        let regions = routines.iter().flat_map(|it| it.facts().graphs).flat_map(|graph| graph.regions).collect();
+        self.save_reports(name, session, regions, report, fault).map(drop)
     }
 
     /// Ends with the run's own fault, if it had one.
@@ -155,9 +171,10 @@ impl Files {
         report: &Report,
         fault: Option<&Error>,
     ) -> Result<()> {
-        if let Some(file) = self.page.take() {
-            let timeline = session.machine.take_observer::<Sketch>().unwrap_or_default();
-            save_text(file, &Page { model: name.into(), report, fault, timeline: &timeline, regions }.html())?;
+        if let Some((file, heading)) = self.page.take() {
+            let (sketch, chip) = (&session.machine.take_observer().unwrap_or_default(), &session.conditions.chip);
+            let page = RunPage { report, fault, sketch, chip, regions, comparison: self.comparison.as_ref() };
+            save_text(file, &page.html(name, &heading))?;
         }
         let fault = fault.map(ToString::to_string);
         let first_line = fault.as_deref().and_then(|text| text.lines().next());
