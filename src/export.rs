@@ -117,7 +117,7 @@ impl Model {
         match &self.loaded {
             Loaded::Graph(saved) => Ok(Stage::Graph(&saved.program)),
             Loaded::Hlo(module) => Ok(Stage::Hlo(module)),
-            Loaded::Open(_) => Err(crate::run::symbolic::refuse_open()),
+            Loaded::Open(_) => Err(crate::model::refuse_open()),
         }
     }
 

@@ -6,9 +6,6 @@ use tpusim_tensor::setting::{with_wording, wording};
 use tpusim_tensor::{Limit, limit};
 
 use crate::error::bail;
-use crate::format::Loaded;
-use crate::graph::{Graph, marks};
-use crate::rewrite::asked_cores;
 use crate::{Error, Result};
 
 /// Enough for the highest limit on nesting, in a build without optimization. Only the part in use takes memory.
@@ -109,26 +106,11 @@ impl Limits {
         }
     }
 
-    /// Comes before any work whose cost grows with the cores.
-    pub(crate) fn check_cores(&self, model: &Loaded) -> Result<()> {
-        match model {
-            Loaded::Hlo(module) => self.check_cores_of(module),
-            // It is checked when its sizes are fixed.
-            Loaded::Open(_) => Ok(()),
-            Loaded::Graph(saved) => {
-                let bodies = saved.program.library.values().map(|function| &function.body);
-                let nodes = bodies.chain([&saved.program.graph]).flat_map(Graph::iter).map(|(_, node)| node);
-                let mut heads = nodes.filter(|node| node.op == marks::METADATA_OP || marks::is_cluster_call(&node.op));
-                heads.try_for_each(|head| asked_cores(head).map_or(Ok(()), |asked| self.check_asked(head, asked)))
-            }
-        }
-    }
-
     pub(crate) fn check_cores_of(&self, module: &tpusim_hlo::Module) -> Result<()> {
         self.check_asked(&"the module", (module.replica_count, module.num_partitions))
     }
 
-    fn check_asked(&self, who: &dyn std::fmt::Display, (replicas, cores): (usize, usize)) -> Result<()> {
+    pub(crate) fn check_asked(&self, who: &dyn std::fmt::Display, (replicas, cores): (usize, usize)) -> Result<()> {
         if self.cores.is_passed_by(replicas.saturating_mul(cores)) {
             bail!(
                 past = self.cores,

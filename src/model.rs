@@ -1,20 +1,24 @@
-//! The library's way in: load a model, rewrite it, run it.
+//! The library's way in: a model that is read and checked. Each command's module adds its own method.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use tpusim_hlo::passes::flatten_call_graph;
-use tpusim_machine::Payload;
-
-use crate::error::bail;
-use crate::export::{Stage, keeping_outputs};
 use crate::format::{self, Loaded};
-use crate::run::{Outputs, symbolic};
-use crate::session::Source;
-use crate::{Array, Call, Options, Report, Result, Settings, profile, rewrite};
+use crate::graph::{Graph, marks};
+use crate::rewrite::asked_cores;
+use crate::{Error, Limits, Options, Result};
 
-/// The one pass on HLO.
-pub(crate) const FLATTEN: &str = "flatten-call-graph";
+/// Tells a module from all others in a session's cache. It is made once for each, since hashing a large one takes long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Source(u64);
+
+impl Source {
+    pub fn new() -> Source {
+        static SOURCES: AtomicU64 = AtomicU64::new(0);
+        Source(SOURCES.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// A TensorFlow graph or SavedModel, or a module of HLO or StableHLO.
 pub struct Model {
@@ -22,27 +26,6 @@ pub struct Model {
     /// The file that it was read from.
     pub(crate) file: Option<PathBuf>,
     pub(crate) source: Source,
-}
-
-/// What a run gave.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Run {
-    /// The last step's, by name. Empty if only times were asked for.
-    pub outputs: Vec<(String, Array)>,
-    /// A graph's variables after the last step, by name. Empty if only times were asked for.
-    pub variables: Vec<(String, Array)>,
-    /// The lines that the host printed.
-    pub printed: Vec<String>,
-    /// Where the time went.
-    pub report: Report,
-}
-
-impl Run {
-    /// The output of this name.
-    pub fn output(&self, name: &str) -> Option<&Array> {
-        self.outputs.iter().find(|(own, _)| own == name).map(|(_, array)| array)
-    }
 }
 
 /// The content is tpusim's own business, and may be gigabytes.
@@ -101,58 +84,26 @@ impl Model {
         options.limits.check_cores(&self.loaded)?;
         options.limits.enforce(work)
     }
+}
 
-    /// Rewrites, simulates and reports. The model itself is not changed.
-    pub fn run(&self, options: &Options) -> Result<Run> {
-        self.prepare("", &Settings::from(options.clone()))?.run(Call::default())
-    }
-
-    /// Simulates `options.steps` steps with jitter and without values. The report has percentiles, the critical path and
-    /// advice.
-    pub fn bench(&self, options: &Options) -> Result<Report> {
-        self.prepare("", &profile::bench_options(options.clone(), false).into())?.bench(Call::default())
-    }
-
-    /// Applies the named passes in order, or with `None` the whole pipeline, with the `soft_placement` and `limits` of
-    /// the options. Running a model doesn't need it.
-    pub fn rewrite(mut self, passes: Option<&[&str]>, options: &Options) -> Result<Model> {
-        options.limits.check_cores(&self.loaded)?;
-        options.limits.enforce(|| self.apply(passes, &options.rewriting(), |_, _| Ok(())))?;
-        Ok(self)
-    }
-
-    /// `after_each` is given the pass's name and what it left.
-    pub(crate) fn apply(
-        &mut self,
-        passes: Option<&[&str]>,
-        options: &rewrite::Options,
-        mut after_each: impl FnMut(&str, Stage<'_>) -> Result<()>,
-    ) -> Result<rewrite::Notes> {
-        let named = passes.unwrap_or_default();
-        self.source = Source::new();
-        match &mut self.loaded {
-            Loaded::Graph(_) if named.contains(&FLATTEN) => {
-                bail!("`{FLATTEN}` is a pass on HLO, and this is a TensorFlow graph")
-            }
-            Loaded::Graph(saved) => keeping_outputs(saved, |program| {
-                rewrite::run_passes(program, passes, options, |pass, program| {
-                    after_each(pass.name, Stage::Graph(program))
-                })
-            }),
-            Loaded::Open(_) => Err(symbolic::refuse_open()),
-            Loaded::Hlo(module) => {
-                if let Some(other) = named.iter().find(|&&name| name != FLATTEN) {
-                    bail!("the only pass on HLO is `{FLATTEN}`, not `{other}`");
-                }
-                flatten_call_graph(module, options.limits.copies)?;
-                after_each(FLATTEN, Stage::Hlo(module)).map(|()| rewrite::Notes::default())
+impl Limits {
+    /// Comes before any work whose cost grows with the cores.
+    pub(crate) fn check_cores(&self, model: &Loaded) -> Result<()> {
+        match model {
+            Loaded::Hlo(module) => self.check_cores_of(module),
+            // It is checked when its sizes are fixed.
+            Loaded::Open(_) => Ok(()),
+            Loaded::Graph(saved) => {
+                let bodies = saved.program.library.values().map(|function| &function.body);
+                let nodes = bodies.chain([&saved.program.graph]).flat_map(Graph::iter).map(|(_, node)| node);
+                let mut heads = nodes.filter(|node| node.op == marks::METADATA_OP || marks::is_cluster_call(&node.op));
+                heads.try_for_each(|head| asked_cores(head).map_or(Ok(()), |asked| self.check_asked(head, asked)))
             }
         }
     }
 }
 
-/// With `--timing-only` there are none, even if one happened to be computed.
-pub(crate) fn computed(outputs: Outputs, options: &Options) -> Vec<(String, Array)> {
-    let data = |(name, payload)| if let Payload::Data(tensor) = payload { Some((name, Array(tensor))) } else { None };
-    outputs.into_iter().filter(|_| !options.timing_only).filter_map(data).collect()
+/// A module with symbolic sizes, given to what can't take feeds.
+pub(crate) fn refuse_open() -> Error {
+    Error::invalid("this module has symbolic sizes, which only the feeds of a run fix; export it with fixed shapes")
 }

@@ -11,7 +11,8 @@ use crate::profile::{bench_conditions, profile};
 use crate::run::Job;
 use crate::run::symbolic::Sizes;
 use crate::session::Relay;
-use crate::{Array, Caller, Files, Model, Options, Report, Result, Run, Settings};
+use crate::settings::bench_options;
+use crate::{Array, Caller, Files, Model, Options, Report, Result, Settings};
 
 /// Each call starts from the model's own state, on a machine at time zero. It writes the settings' files.
 pub struct Prepared {
@@ -61,7 +62,39 @@ impl std::fmt::Debug for Prepared {
     }
 }
 
+/// What a run gave.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// The last step's, by name. Empty if only times were asked for.
+    pub outputs: Vec<(String, Array)>,
+    /// A graph's variables after the last step, by name. Empty if only times were asked for.
+    pub variables: Vec<(String, Array)>,
+    /// The lines that the host printed.
+    pub printed: Vec<String>,
+    /// Where the time went.
+    pub report: Report,
+}
+
+impl Run {
+    /// The output of this name.
+    pub fn output(&self, name: &str) -> Option<&Array> {
+        self.outputs.iter().find(|(own, _)| own == name).map(|(_, array)| array)
+    }
+}
+
 impl Model {
+    /// Rewrites, simulates and reports. The model itself is not changed.
+    pub fn run(&self, options: &Options) -> Result<Run> {
+        self.prepare("", &Settings::from(options.clone()))?.run(Call::default())
+    }
+
+    /// Simulates `options.steps` steps with jitter and without values. The report has percentiles, the critical path and
+    /// advice.
+    pub fn bench(&self, options: &Options) -> Result<Report> {
+        self.prepare("", &bench_options(options.clone(), false).into())?.bench(Call::default())
+    }
+
     /// Does all that a run needs and that depends on no feed. `name` is what the page calls the model.
     pub fn prepare(&self, name: &str, settings: &Settings) -> Result<Prepared> {
         let jobs = match &self.loaded {
@@ -82,7 +115,7 @@ impl Prepared {
             let (mut simulation, report) = files.run(job, job.setup.conditions(), &mut relay);
             files.save_job(&self.name, job, &mut simulation, &report)?;
             let variables = if options.timing_only { Vec::new() } else { Array::named(simulation.state.variables()) };
-            let outputs = crate::model::computed(simulation.outcome?, options);
+            let outputs = crate::run::computed(simulation.outcome?, options);
             Ok(Run { outputs, variables, printed: relay.printed.unwrap_or_default(), report })
         })
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::error::bail;
 use crate::report::FORMAT;
-use crate::report::units::time;
+use crate::units::time;
 use crate::{Error, Report, Result};
 
 pub(super) struct Baseline {

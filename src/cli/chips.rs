@@ -4,8 +4,7 @@ use tpusim_machine::Chip;
 
 use super::terminal;
 use crate::Result;
-use crate::files::Destinations;
-use crate::format::Claims;
+use crate::format::{Claims, Destinations};
 use crate::report::table::{heading, wrapped};
 use crate::settings::{chip_file, find_chip};
 

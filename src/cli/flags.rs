@@ -5,9 +5,8 @@ use std::ffi::{OsStr, OsString};
 use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::wording::as_flag;
 use crate::Settings;
-use crate::settings::{Given, Setting};
+use crate::settings::{Given, Setting, as_flag};
 
 /// Which commands have a flag.
 pub(super) mod kind {

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::flags::{Flags, kind};
 use super::{MODEL_HELP, claims, terminal};
-use crate::files::{Destinations, is_standard_output, save_json};
-use crate::report::units::count;
+use crate::files::save_json;
+use crate::format::{Destinations, is_standard_output};
+use crate::units::count;
 use crate::{Error, ErrorKind, Model, Result};
 
 /// List a model's inputs, outputs, clusters and channels, and every op that can't run where it is

@@ -12,7 +12,6 @@ mod run;
 mod signals;
 mod terminal;
 mod verify;
-mod wording;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -22,10 +21,9 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 pub use exec::Script;
 use tpusim_tensor::setting::with_wording;
-pub use wording::as_flag;
 
-use crate::files::Destinations;
-use crate::format::Claims;
+use crate::format::{Claims, Destinations};
+use crate::settings::as_flag;
 use crate::{Error, ErrorKind, Files, Limits, Model, Partitioner, Result, Settings};
 
 const MODEL_HELP: &str =

@@ -8,10 +8,10 @@ use super::{claims, make_room, open_files, rewrite, verify};
 use crate::files::save_json;
 use crate::optimize::{Destination, Optimization, optimize};
 use crate::report::html::{Comparison, Sketch};
-use crate::report::units::{parse_bytes, parse_count};
 use crate::rewrite::economize::ECONOMIES;
 use crate::run::Job;
 use crate::session::Conditions;
+use crate::units::{parse_bytes, parse_count};
 use crate::{Model, OptimizeOptions, Options, Result, VerifyOptions};
 
 /// Make a model's host transfers cheaper, verify the result, and write it

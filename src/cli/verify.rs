@@ -7,8 +7,8 @@ use super::terminal::{self, Console};
 use super::{MODEL_HELP, claims, make_room, open_files};
 use crate::files::{Files, save_json, write_arrays};
 use crate::format::OutputFile;
-use crate::report::units::parse_count;
 use crate::run::Job;
+use crate::units::parse_count;
 use crate::verify::{Difference, VerifyOptions, verify};
 use crate::{Error, Model, Options, Result};
 

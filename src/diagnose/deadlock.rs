@@ -7,7 +7,7 @@ use super::wording::{place, some_of};
 use super::{Blocker, HostSide, HostWait, Partner};
 use crate::Error;
 use crate::graph::Name;
-use crate::report::units::count;
+use crate::units::count;
 
 #[derive(Clone)]
 enum Party {

@@ -10,7 +10,7 @@ pub(crate) use wording::{abridged, branch_name, in_loop};
 use wording::{place, some_of};
 
 use crate::graph::Name;
-use crate::report::units::count;
+use crate::units::count;
 use crate::{Error, ErrorKind, Result};
 
 /// What a host can say about its ends of the channels.

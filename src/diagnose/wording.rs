@@ -2,7 +2,7 @@
 
 use tpusim_machine::{Enclosure, Position};
 
-use crate::report::units::count;
+use crate::units::count;
 
 /// With thousands of cores, the first few lines tell the story.
 const MOST_LINES: usize = 4;

@@ -1,17 +1,15 @@
 //! The files that a simulation writes. They are checked before it starts, and appear whole or not at all.
 
-mod destinations;
 mod profiles;
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
-pub(crate) use destinations::{Destinations, is_standard_output, make_folder};
 use tpusim_tensor::Setting;
 
 use self::profiles::ProfileFolder;
 use crate::format::summary::EventFile;
-use crate::format::{self, Claims, OutputFile};
+use crate::format::{self, Claims, Destinations, OutputFile, make_folder};
 use crate::profile::profile;
 use crate::report::html::{Comparison, Heading, RunPage, Sketch};
 use crate::report::perfetto::PerfettoWriter;
@@ -134,7 +132,7 @@ impl Files {
     /// heads the page. After a `fault` the two show it, and an older report stays.
     pub fn save(self, name: &str, session: &mut Session, report: &Report, fault: Option<&Error>) -> Result<()> {
         session.end_step();
-        let routines = Vec::from_iter(session.called.values().map(|called| called.routine.clone()));
+        let routines = Vec::from_iter(session.called_routines().map(|called| called.routine.clone()));
         let regions = routines.iter().flat_map(|it| it.facts().graphs).flat_map(|graph| graph.regions).collect();
         self.save_reports(name, session, regions, report, fault).map(drop)
     }
@@ -143,7 +141,7 @@ impl Files {
     pub(crate) fn save_job(self, name: &str, job: &Job, simulation: &mut Simulation, report: &Report) -> Result<()> {
         let Simulation { outcome, session, .. } = simulation;
         let out = self.save_reports(name, session, job.regions(), report, outcome.as_ref().err())?;
-        let outputs = crate::model::computed(outcome.clone()?, &job.setup.options);
+        let outputs = crate::run::computed(outcome.clone()?, &job.setup.options);
         out.map_or(Ok(()), |file| file.save(|file| write_arrays(file, &outputs)))
     }
 

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use tpusim_tensor::Setting;
 
-use super::{Destinations, is_standard_output, make_folder};
 use crate::error::bail;
-use crate::format::OutputFile;
+use crate::format::{Destinations, OutputFile, is_standard_output, make_folder};
 use crate::report::xprof::HOST_NAME;
 use crate::{Error, Result};
 

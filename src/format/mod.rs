@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod claims;
+mod destinations;
 mod elements;
 mod example;
 mod foreign;
@@ -24,6 +25,7 @@ pub(crate) mod tpu;
 
 pub(crate) use checkpoint::Checkpoint;
 pub(crate) use claims::{Claims, is_same_file};
+pub(crate) use destinations::{Destinations, is_standard_output, make_folder};
 pub(crate) use elements::{MAX_RANK, normalized};
 pub(crate) use example::Example;
 #[cfg(test)]
@@ -34,5 +36,5 @@ pub(crate) use input::{ReadOptions, file_in_model};
 pub(crate) use load::{Loaded, holds_model, load, load_from_memory};
 pub(crate) use npz::{read_npy, read_npz, write_npz};
 pub(crate) use output::{OutputFile, OutputFolder, unless_closed};
-pub(crate) use saved_model::{GRAPH_FILES, SavedGraph, Signature, open_folder};
+pub(crate) use saved_model::{GRAPH_FILES, SavedGraph, SavedSignature, open_folder};
 pub(crate) use temporary::exit_without_leftovers;

@@ -32,6 +32,7 @@ pub(crate) use deferred::{DeferredTensor, LargeConstant};
 pub(crate) use findings::Findings;
 pub(crate) use frames::{FrameId, Frames, is_enter, is_exit};
 pub(crate) use function::{DeclaredAttr, Function, Gradient, Library, Program};
+pub(crate) use names::region_name;
 pub(crate) use node::{Node, NodeId, Output};
 pub(crate) use types::{PartialShape, Type};
 pub(crate) use verify::{verify, verify_where};

@@ -51,3 +51,14 @@ impl NameIndex {
         true
     }
 }
+
+/// The name scope that holds all the nodes, else the first and the last.
+pub(crate) fn region_name(nodes: &[&str]) -> String {
+    let (first, last) = (nodes[0], nodes[nodes.len() - 1]);
+    let mut scopes = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
+    match scopes.find(|scope| nodes.iter().all(|node| node.starts_with(scope))) {
+        _ if first == last => first.into(),
+        Some(scope) => scope.trim_end_matches('/').into(),
+        None => format!("{first}..{last}"),
+    }
+}

@@ -8,13 +8,14 @@ use tpusim_hlo::{ArrayShape, Module};
 use tpusim_tensor::Tensor;
 use tpusim_tensor::limit::tensor_size;
 
-use super::plan::Cluster;
 use super::{Needs, Surroundings};
 use crate::division::Division;
 use crate::graph::{Library, Name};
 use crate::lower::{self, Argument, Lowered, Parameter, Request};
+use crate::model::Source;
 use crate::ops::Value;
-use crate::session::{Executable, Session, Source, Wanted};
+use crate::plan::Cluster;
+use crate::session::{Executable, Session, Wanted};
 use crate::{Options, Result};
 
 /// A cluster's module, and how the arguments and results of a launch map to it.

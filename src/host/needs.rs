@@ -5,10 +5,10 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpusim_hlo::{Direction, Module, Op, ValueName};
 
-use super::plan::{Action, PlanId, Plans, Task};
 use crate::graph::transfer::End;
 use crate::graph::{CallKind, Consumers, Function, FunctionRef, Library, Name, Node, NodeId, NodeSet, Output, Type};
 use crate::ops;
+use crate::plan::{Action, PlanId, Plans, Task};
 
 pub(crate) struct Needs {
     tasks: SecondaryMap<PlanId, Vec<bool>>,

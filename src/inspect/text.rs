@@ -7,7 +7,7 @@ use tpusim_tensor::setting::{Setting, Value};
 use super::{ChannelInfo, Inspection, ModelKind, OpProblem, Problem, TensorInfo};
 use crate::graph::PartialShape;
 use crate::report::table::{Table, heading, joined, wrapped};
-use crate::report::units::count;
+use crate::units::count;
 
 /// The JSON has all the rows.
 const MOST_ROWS: usize = 40;

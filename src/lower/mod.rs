@@ -3,6 +3,7 @@
 mod applied;
 mod body;
 mod branches;
+mod called;
 mod faults;
 mod loops;
 mod repairs;
@@ -19,6 +20,7 @@ use rustc_hash::FxHashMap;
 use tpusim_hlo::{ArrayShape, Donation, Module};
 use tpusim_tensor::{DType, Tensor};
 
+pub(crate) use self::called::function_compiler;
 pub(crate) use self::shapes::{SHAPE_NOTES, Shapes, infer_shapes};
 pub(crate) use self::shardings::{Spread, check_divisible};
 use self::tracer::Tracer;

@@ -14,7 +14,6 @@ use super::tokens::{Token, Tokens};
 use super::transfers::{self, Channels};
 use crate::error::bail;
 use crate::graph::{CallKind, Callees, FunctionRef, Graph, Library, Name, Node, NodeId, Output, signature};
-use crate::ops::call_module::Surroundings;
 use crate::ops::{self, Builder, Context, FaultId, Item, Kernel, Mode, OpDef, Trace, Value};
 use crate::{Error, Limits, Result};
 
@@ -241,12 +240,12 @@ impl<'a> Tracer<'a> {
         };
         let items: SmallVec<[Item; 4]> = inputs.iter().enumerate().map(read).collect();
         let stream = op.is_random.then(|| self.streams.get(node.user_name())).flatten();
-        let surroundings = Some(Surroundings { library: self.library, limits: self.limits });
+        let compiler = Some(super::function_compiler(self.library, self.limits));
         let cx = Context {
             stream,
             trace: Some(&self.trace),
             computations,
-            surroundings,
+            compiler,
             ..Context::new(self.builder, node, &items)
         };
         let mut outputs = op.build(cx)?;

@@ -8,7 +8,7 @@ use tpusim_hlo::ComputationId;
 use tpusim_tensor::{DType, Dims, Tensor};
 
 use super::builder::{Ints, resolve_axis};
-use super::call_module::Surroundings;
+use super::call_module::FunctionCompiler;
 use super::{Builder, CellRef, Extent, Extents, Item, Mode, Val, Value};
 use crate::error::bail;
 use crate::graph::{FromAttr, Name, Node};
@@ -85,12 +85,12 @@ pub(crate) struct Context<'a> {
     /// The functions that the op applies, in the order of its entry in the registry.
     pub computations: &'a [ComputationId],
     /// For an op that compiles functions itself. Constant folding has none.
-    pub surroundings: Option<Surroundings<'a>>,
+    pub compiler: Option<FunctionCompiler<'a>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(builder: &'a Builder, node: &'a Node, items: &'a [Item]) -> Context<'a> {
-        Context { builder, node, items, stream: None, trace: None, computations: &[], surroundings: None }
+        Context { builder, node, items, stream: None, trace: None, computations: &[], compiler: None }
     }
 
     /// Where TensorFlow's CPU kernel and XLA differ, as on an index that is out of range, this says which to follow.

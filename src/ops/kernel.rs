@@ -6,7 +6,7 @@ use tpusim_hlo::eval::Numerics;
 use tpusim_tensor::spec::BinaryOp;
 use tpusim_tensor::{DType, Tensor, elementwise};
 
-use super::call_module::Surroundings;
+use super::call_module::FunctionCompiler;
 use super::registry::Definition;
 use super::{Builder, Context, Handle, HostState, Item, Mode, OpDef, Value, own_seeds};
 use crate::error::bail;
@@ -35,12 +35,12 @@ pub(crate) struct Request<'a> {
     /// Any output, or what the op writes to a resource.
     pub wants_values: bool,
     pub wants_output: &'a dyn Fn(usize) -> bool,
-    pub surroundings: Option<Surroundings<'a>>,
+    pub compiler: Option<FunctionCompiler<'a>>,
 }
 
 impl Request<'_> {
     pub fn for_all(numerics: Numerics) -> Self {
-        Request { numerics, wants_values: true, wants_output: &|_| true, surroundings: None }
+        Request { numerics, wants_values: true, wants_output: &|_| true, compiler: None }
     }
 }
 
@@ -174,11 +174,8 @@ impl Kernel {
                 None => host.stream(node.user_name(), replica),
             })
         });
-        let cx = Context {
-            stream: stream.as_ref(),
-            surroundings: request.surroundings,
-            ..Context::new(&builder, node, &items)
-        };
+        let cx =
+            Context { stream: stream.as_ref(), compiler: request.compiler, ..Context::new(&builder, node, &items) };
         if let Some(Definition::One(definition)) = self.0.definition_for(cx) {
             return Ok(smallvec![definition(cx)?.to_value()?]);
         }

@@ -7,6 +7,7 @@
 mod bounds;
 mod builder;
 pub(crate) mod call_module;
+mod caller;
 mod collectives;
 mod context;
 mod framework;
@@ -17,6 +18,7 @@ mod lists;
 #[cfg(test)]
 mod manual;
 mod numeric;
+mod operand;
 mod padded;
 mod partitioned;
 mod plumbing;
@@ -29,6 +31,7 @@ mod value;
 mod variables;
 
 pub(crate) use builder::{Block, Builder, Extent, Extents, IntoVal, Mode, Val, ValId, broadcast_dims, resolve_axis};
+pub use caller::{Callback, Caller};
 pub(crate) use collectives::{is_collective, run_collective};
 pub(crate) use context::{Context, Trace, World};
 pub(crate) use framework::noted_outputs;
@@ -36,6 +39,7 @@ pub(crate) use host_only::python::calls_python;
 pub(crate) use item::{CellRef, FaultId, Item};
 pub(crate) use kernel::{HostCall, Kernel, Request, Values, Work, unsupported};
 pub(crate) use numeric::random::draws_by_place;
+pub use operand::{FrameworkOp, Opaque, Operand, Variable};
 pub(crate) use plumbing::truth_of;
 pub(crate) use registry::{OpDef, all, find, reads_value, steers, support};
 pub(crate) use state::{Effect, Handle, HostState, Resource};

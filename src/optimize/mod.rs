@@ -1,7 +1,6 @@
 //! Makes a model's transfers cheaper: the passes propose, the simulator chooses, and `verify` checks the result.
 
 mod output;
-mod routines;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -12,9 +11,8 @@ use serde::{Deserialize, Serialize};
 use tpusim_tensor::Setting;
 
 pub(crate) use self::output::Destination;
-pub(crate) use self::routines::forms;
-use self::search::{Effort, Found, search};
-use self::timing::Stopwatch;
+pub(crate) use self::search::{Effort, Found, search};
+pub(crate) use self::timing::Stopwatch;
 use crate::error::bail;
 use crate::format::{Loaded, SavedGraph};
 use crate::report::FORMAT;
@@ -143,7 +141,7 @@ pub(crate) fn advice(job: &Job, conditions: Conditions) -> Result<Vec<Change>> {
 }
 
 /// Loops whose trips are given gather nothing: an outer loop of the same name would be given them too.
-fn usual_terms(job: &Job) -> Terms {
+pub(crate) fn usual_terms(job: &Job) -> Terms {
     let mut terms = Terms::of(&job.setup.chip);
     terms.log_buffer_bytes *= usize::from(job.setup.options.trips.is_empty());
     terms

@@ -6,8 +6,7 @@ use std::path::Path;
 use super::Optimized;
 use crate::error::bail;
 use crate::export::{Export, Form};
-use crate::files::{Destinations, is_standard_output};
-use crate::format::{self, Claims, GraphFile, Loaded, OutputFile};
+use crate::format::{self, Claims, Destinations, GraphFile, Loaded, OutputFile, is_standard_output};
 use crate::{Model, Options, Result, Settings};
 
 /// It is known to be writable, and to be none of the inputs.

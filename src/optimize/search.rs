@@ -9,8 +9,8 @@ use rustc_hash::FxHashSet;
 
 use super::{Change, Step, Stopwatch};
 use crate::graph::{Name, Program};
-use crate::report::units::count;
 use crate::rewrite::economize::{Draft, ECONOMIES, Economy, Site, Terms, Usage, independent};
+use crate::units::count;
 use crate::{Error, ErrorKind, Result};
 
 /// So many sites of a pass are tried one by one, whatever that costs.
@@ -21,7 +21,7 @@ const WORK_OF_A_ROUND: u64 = 100_000;
 
 /// How long to search.
 #[derive(Clone, Copy)]
-pub(super) enum Effort {
+pub(crate) enum Effort {
     Full,
     /// For advice, which comes with every benchmark.
     Brief,
@@ -39,7 +39,7 @@ impl Effort {
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(crate) struct Found {
     /// Nothing if no change pays.
     pub program: Option<Program>,
     pub before: Step,
@@ -59,7 +59,7 @@ struct Search<'a> {
     batches: usize,
 }
 
-pub(super) fn search(stopwatch: &Stopwatch<'_>, usage: &Usage, terms: Terms, effort: Effort) -> Result<Found> {
+pub(crate) fn search(stopwatch: &Stopwatch<'_>, usage: &Usage, terms: Terms, effort: Effort) -> Result<Found> {
     let (before, events) = stopwatch.original()?;
     let mut found = Found { before, after: before, ..Found::default() };
     let Some(program) = stopwatch.job.source_program()? else { return Ok(found) };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Change, Optimization, Step};
 use crate::report::table::{heading, joined, wrapped};
-use crate::report::units::{bytes, time};
+use crate::units::{bytes, time};
 
 /// Without styles.
 impl fmt::Display for Optimization {

@@ -12,9 +12,9 @@ use crate::{Report, Result};
 const LEAST_GAIN_NS: f64 = 1000.0;
 
 /// Does a job's work once more, with no effect on the world.
-pub(super) type Rehearse<'a> = &'a dyn Fn(&Job, Conditions) -> Result<Session>;
+pub(crate) type Rehearse<'a> = &'a dyn Fn(&Job, Conditions) -> Result<Session>;
 
-pub(super) struct Stopwatch<'a> {
+pub(crate) struct Stopwatch<'a> {
     /// The model as it came.
     pub job: &'a Job,
     conditions: Conditions,

@@ -6,10 +6,10 @@ use tpusim_machine::Time;
 use super::{bench_conditions, finished};
 use crate::format::Loaded;
 use crate::report::table::{Table, heading, wrapped};
-use crate::report::units::{bytes, time};
 use crate::report::{FORMAT, Latency, Stages, csv};
 use crate::run::Job;
 use crate::session::Stop;
+use crate::units::{bytes, time};
 use crate::{Error, Options, Report, Result};
 
 const SIZES: [u64; 9] = [4, 1 << 10, 16 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 256 << 20, 1 << 30];

@@ -1,21 +1,15 @@
-//! Benchmarks: of a job, of a job on many machines, and of the host link alone.
+//! Benchmarks: of a job or a session, of a job on many machines, and of the host link alone.
 
+mod advice;
+mod capture;
 pub(crate) mod link;
+mod session;
 pub(crate) mod sweep;
 
 use crate::run::{Job, Observers, Simulation};
 use crate::session::{Conditions, Listener, Setup};
 use crate::study::CriticalPath;
 use crate::{Error, ErrorKind, Options, Report, Result, Session, Settings};
-
-/// A benchmark's steps, unless the caller says otherwise: enough for a 99.9th percentile.
-pub(crate) const BENCH_STEPS: u64 = 1000;
-
-/// A benchmark has jitter. It computes no values unless they are wanted or timed, since the times are the same.
-pub(crate) fn bench_options(options: Options, wants_values: bool) -> Options {
-    let timing_only = options.timing_only || !(wants_values || options.measure_host_time);
-    Options { jitter: true, timing_only, ..options }
-}
 
 pub(crate) fn bench_conditions(setup: &Setup) -> Conditions {
     Conditions { is_rehearsal: true, most_sends_kept: 0, ..setup.conditions() }
@@ -42,7 +36,7 @@ pub(crate) fn profile(
     let path = simulation.session.machine.take_observer::<CriticalPath>();
     report.critical_path = path.map(|path| path.parts(&report)).unwrap_or_default();
     if simulation.outcome.is_ok()
-        && let Err(stop) = job.study(&simulation.session, |study| study.advise(&mut report))
+        && let Err(stop) = job.study(&simulation.session, |study| advice::advise(study, Some(job), &mut report))
     {
         simulation.outcome = Err(stop);
     }

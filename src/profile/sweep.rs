@@ -11,13 +11,13 @@ use serde::Serialize;
 use super::{bench_conditions, finished};
 use crate::report::html::{Heading, document};
 use crate::report::table::{Table, joined, wrapped};
-use crate::report::units::{bytes, parse_duration, parse_rate, time};
 use crate::report::{FORMAT, Latency, csv};
 use crate::run::Job;
 use crate::session::Conditions;
 use crate::settings::find_chip;
 use crate::study::in_parallel;
 use crate::suggest::did_you_mean;
+use crate::units::{bytes, parse_duration, parse_rate, time};
 use crate::{Error, Options, Report, Result};
 
 const NAMES: [&str; 4] = ["chip", "host-latency", "host-bandwidth", "host-threads"];

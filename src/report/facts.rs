@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::host::Plans;
+use crate::plan::Plans;
 use crate::rewrite::Moved;
 use crate::{Bridge, Session};
 

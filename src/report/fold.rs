@@ -6,9 +6,11 @@ use tpusim_machine::{ChannelTally, Latencies, OpTally, Program, ProgramTally, Ti
 
 use super::{
     Buffer, ChannelReport, Direction, FORMAT, Facts, GraphFacts, Latency, LaunchWork, OpReport, Report, Stages,
-    TripKind, TripReport, units,
+    TripKind, TripReport,
 };
+use crate::graph::region_name;
 use crate::session::Session;
+use crate::units;
 
 /// A trip, with its first value and the graph that makes it.
 type Made<'a> = (TripReport, &'a ValueName, Option<&'a GraphFacts<'a>>);
@@ -221,17 +223,6 @@ fn name_trips(trips: &mut [Made]) {
             1 => format!("{} [{}]", trip.name, first.label),
             _ => format!("{} [{} of {}]", trip.name, first.label, trip.program),
         };
-    }
-}
-
-/// The name scope that holds all the nodes, else the first and the last.
-pub(crate) fn region_name(nodes: &[&str]) -> String {
-    let (first, last) = (nodes[0], nodes[nodes.len() - 1]);
-    let mut scopes = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
-    match scopes.find(|scope| nodes.iter().all(|node| node.starts_with(scope))) {
-        _ if first == last => first.into(),
-        Some(scope) => scope.trim_end_matches('/').into(),
-        None => format!("{first}..{last}"),
     }
 }
 

@@ -6,8 +6,8 @@ use tpusim_machine::{HostCopyTally, ProgramTally};
 use super::fold::source;
 use super::table::Table;
 use super::text::costliest;
-use super::units::{bytes, time};
 use super::{Direction, Report};
+use crate::units::{bytes, time};
 
 /// One such copy, as the first core of each launch saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

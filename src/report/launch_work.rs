@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 use tpusim_machine::HostAccount;
 
-use super::fold::region_name;
 use super::table::Table;
 use super::text::costliest;
-use super::units::time;
 use super::{GraphFacts, LaunchSide, LaunchWork, Report};
 use crate::Session;
-use crate::host::LaunchEnd;
+use crate::graph::region_name;
+use crate::plan::LaunchEnd;
+use crate::units::time;
 
 /// Each row with the label of its region.
 pub(super) fn rows<'a>(graph: &GraphFacts<'a>, session: &Session, steps: u64) -> Vec<(&'a str, LaunchWork)> {

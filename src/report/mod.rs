@@ -13,14 +13,12 @@ mod programs;
 pub(crate) mod table;
 mod text;
 mod tracks;
-pub(crate) mod units;
 mod untimed;
 mod values;
 mod waits;
 pub(crate) mod xprof;
 
 pub(crate) use facts::{Facts, GraphFacts};
-pub(crate) use fold::region_name;
 pub use host_copies::HostCopyReport;
 pub use programs::ProgramReport;
 use serde::{Deserialize, Serialize};

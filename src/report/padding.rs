@@ -3,7 +3,7 @@
 use tpusim_machine::{Padding, Program};
 
 use super::Report;
-use super::units::bytes;
+use crate::units::bytes;
 
 impl Report {
     /// It is a warning if only that peak is over the capacity.

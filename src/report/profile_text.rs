@@ -2,8 +2,8 @@
 
 use super::table::{Table, heading, joined, wrapped};
 use super::text::{cores, costliest, worst};
-use super::units::time;
 use super::{ChannelReport, Latency, PathPart, Report, Stages, TripKind};
+use crate::units::time;
 
 const PATH_PARTS_SHOWN: usize = 8;
 const ADVICE_SHOWN: usize = 5;

@@ -6,7 +6,7 @@ use tpusim_machine::{Chip, CoreTally, ProgramTally, Time, Unit};
 use super::Report;
 use super::table::Table;
 use super::text::costliest;
-use super::units::time;
+use crate::units::time;
 
 /// One compiled program, as the first core of each of its launches saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use tpusim_tensor::Setting;
 
 use super::table::{Table, heading, joined, wrapped};
-use super::units::{bytes, count, time};
 use super::{ChannelReport, Direction, Report, TripKind, TripReport};
+use crate::units::{bytes, count, time};
 
 /// Longer tables keep the rows that cost most; the JSON has them all.
 const MOST_ROWS: usize = 16;

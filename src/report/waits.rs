@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::Report;
 use super::table::Table;
 use super::text::costliest;
-use super::units::time;
 use crate::graph::Name;
 use crate::session::{WaitCause, WaitTally, Waits};
+use crate::units::time;
 
 /// The caller's waits at one place.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -13,8 +13,9 @@ use super::{Observers, Outputs, feeds};
 use crate::error::bail;
 use crate::format::SavedGraph;
 use crate::graph::{Function, Name, Output, PartialShape, Program, Type};
-use crate::host::{Compiler, Entry, Executor, ForeignOps, Needs, Plans, Surroundings};
+use crate::host::{Compiler, Executor, Needs, Surroundings};
 use crate::ops::{HostState, Value, calls_python};
+use crate::plan::{Entry, ForeignOps, Plans};
 use crate::session::{Session, Watch};
 use crate::{DType, Error, ErrorKind, Options, Result, Tensor, rewrite, trips};
 

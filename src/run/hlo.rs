@@ -12,7 +12,8 @@ use super::{Observers, Outputs, feeds};
 use crate::division::Division;
 use crate::error::bail;
 use crate::graph::PartialShape;
-use crate::session::{Callbacks, Executable, Session, Source, Wanted, Watch};
+use crate::model::Source;
+use crate::session::{Callbacks, Executable, Session, Wanted, Watch};
 use crate::suggest::did_you_mean;
 use crate::{Caller, Error, ErrorKind, Options, Result, Tensor, trips};
 

@@ -3,7 +3,7 @@
 use tpusim_tensor::setting::{Setting, Value};
 
 use crate::error::bail;
-use crate::format::{SavedGraph, Signature};
+use crate::format::{SavedGraph, SavedSignature};
 use crate::graph::{Consumers, Graph, Library, Name, Node, NodeId, Output, PartialShape, Program, Type, flood, marks};
 use crate::suggest::did_you_mean;
 use crate::{Options, Result};
@@ -45,7 +45,7 @@ pub(crate) struct Interface {
     /// The model's own restoring first, then the caller's.
     pub restores: Vec<Name>,
     pub inits: Vec<Name>,
-    /// Only a routine has them: see [`crate::Signature`].
+    /// Only a routine has them: see [`Signature`].
     pub framework_ops: Option<Vec<String>>,
 }
 
@@ -82,7 +82,7 @@ impl Interface {
     }
 
     /// A routine's, which has just what it names.
-    pub fn named(program: &Program, signature: &crate::Signature) -> Result<Interface> {
+    pub fn named(program: &Program, signature: &Signature) -> Result<Interface> {
         let tensors = |role, names: &[String]| {
             names.iter().map(|name| resolve(program, role, name, &Default::default())).collect::<Result<_>>()
         };
@@ -152,7 +152,7 @@ fn is_launched(node: &Node) -> bool {
     matches!(&*node.op, "TPUCompile" | "TPUExecute")
 }
 
-fn signature<'a>(model: &'a SavedGraph, options: &Options) -> Result<Option<&'a Signature>> {
+fn signature<'a>(model: &'a SavedGraph, options: &Options) -> Result<Option<&'a SavedSignature>> {
     let names = || model.signatures.keys().map(Name::as_str);
     let listed = || names().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
     match options.signature.as_deref() {
@@ -245,4 +245,21 @@ fn sinks(program: &Program) -> Vec<Endpoint> {
         tensors.map(move |(slot, _)| endpoint(node, slot))
     });
     outputs.collect()
+}
+
+/// How a graph is called.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Signature {
+    /// The tensors that are fed, resources among them.
+    pub inputs: Vec<String>,
+    /// The tensors that are fetched.
+    pub outputs: Vec<String>,
+    /// The nodes that run for their effects.
+    pub targets: Vec<String>,
+    /// The ops that the [caller](crate::Caller::run_op) runs on the host, besides those that tpusim lacks and those on an
+    /// [opaque](crate::Operand::Opaque) operand.
+    pub framework_ops: Vec<String>,
+    /// By node: the `file:line` that made it.
+    pub sources: Vec<(String, String)>,
 }

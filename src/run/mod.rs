@@ -14,20 +14,21 @@ use std::sync::Arc;
 
 pub(crate) use graph::{GraphJob, partition, plan};
 pub(crate) use hlo::{HloJob, argument_shapes, with_cores};
+pub use interface::Signature;
 pub(crate) use interface::{DEFAULT_SIGNATURE, Endpoint, Interface};
 pub(crate) use recording::name as recorded_name;
 use tpusim_machine::{Noise, Observer, Payload};
 use tpusim_tensor::Setting;
 
 use crate::format::{Loaded, SavedGraph};
-use crate::host::Plans;
 use crate::ops::HostState;
+use crate::plan::Plans;
 use crate::report::{Facts, GraphFacts};
 use crate::rewrite::Notes;
 use crate::session::{Conditions, Listener, Session, Setup, Watch, past_the_clock};
 use crate::study::Study;
 use crate::wiring::{self, Finding, Wiring};
-use crate::{ErrorKind, Options, Report, Result};
+use crate::{Array, ErrorKind, Options, Report, Result};
 
 /// By name. A run that computes only times has their shapes.
 pub(crate) type Outputs = Vec<(String, Payload)>;
@@ -169,7 +170,7 @@ impl Job {
             true => log.replay(&self.setup, conditions),
             false => self.rehearse(conditions),
         };
-        work(&Study { session, facts: self.facts(), job: Some(self), again: &again })
+        work(&Study { session, facts: self.facts(), again: &again })
     }
 
     /// The times without noise and without values; nothing if they can't be simulated, or the job is stopped.
@@ -229,4 +230,10 @@ impl Job {
             Work::Hlo(_) => None,
         }
     }
+}
+
+/// With `--timing-only` there are none, even if one happened to be computed.
+pub(crate) fn computed(outputs: Outputs, options: &Options) -> Vec<(String, Array)> {
+    let data = |(name, payload)| if let Payload::Data(tensor) = payload { Some((name, Array(tensor))) } else { None };
+    outputs.into_iter().filter(|_| !options.timing_only).filter_map(data).collect()
 }

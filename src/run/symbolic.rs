@@ -10,7 +10,7 @@ use super::feeds::{self, OPEN_DIMENSION};
 use crate::error::bail;
 use crate::format::{Loaded, stablehlo};
 use crate::graph::PartialShape;
-use crate::{Error, Options, Result};
+use crate::{Options, Result};
 
 impl Loaded {
     /// As it is, unless it is open.
@@ -20,11 +20,6 @@ impl Loaded {
             _ => Cow::Borrowed(self),
         })
     }
-}
-
-/// For what can't take feeds.
-pub(crate) fn refuse_open() -> Error {
-    Error::invalid("this module has symbolic sizes, which only the feeds of a run fix; export it with fixed shapes")
 }
 
 /// A verified module.

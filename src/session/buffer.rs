@@ -10,7 +10,7 @@ use super::log::{Request, Way};
 use super::{HbmUse, Lease, Session, WaitCause};
 use crate::error::bail;
 use crate::graph::Name;
-use crate::report::units::bytes;
+use crate::units::bytes;
 use crate::{Array, DType, Error, Result};
 
 /// Where a buffer lies.

@@ -1,6 +1,5 @@
 //! The one way from an HLO module, parsed or lowered, to a program that the modeled cores run; and the cache of those.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -18,19 +17,9 @@ use super::{Session, steering_operands};
 use crate::error::bail;
 use crate::format::Loaded;
 use crate::graph::Name;
+use crate::model::{Source, refuse_open};
 use crate::wiring::{self, Finding, Wiring};
 use crate::{Callback, Model, Result, trips};
-
-/// Tells a module from all others in the cache. It is made once for each, since hashing a large one takes long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Source(u64);
-
-impl Source {
-    pub fn new() -> Source {
-        static SOURCES: AtomicU64 = AtomicU64::new(0);
-        Source(SOURCES.fetch_add(1, Ordering::Relaxed))
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Cache(Mutex<FxHashMap<Key, Executable>>);
@@ -171,7 +160,7 @@ impl Session {
     /// As [`compile`](Session::compile), with its collectives timed for these cores of the slice instead of the first.
     pub fn compile_for(&self, model: &Model, cores: &[usize]) -> Result<Executable> {
         if let Loaded::Open(_) = model.loaded {
-            return Err(crate::run::symbolic::refuse_open());
+            return Err(refuse_open());
         }
         let Loaded::Hlo(module) = &model.loaded else {
             bail!("a session compiles HLO, and this is a TensorFlow graph, which has a host half; prepare or run it");

@@ -13,7 +13,7 @@ use super::responder::Responder;
 use super::{ArrayInfo, Buffer, Callbacks, Executable, Lease, Peer, Place, Session, Watch, past_the_clock, serve};
 use crate::error::bail;
 use crate::limits::with_stack_for;
-use crate::report::units::count;
+use crate::units::count;
 use crate::wiring::with_warnings;
 use crate::{Caller, Result, Tensor};
 

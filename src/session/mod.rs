@@ -23,13 +23,14 @@ mod threads;
 mod waits;
 mod watch;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use buffer::{Buffer, Place};
 pub(crate) use callbacks::{Callbacks, steering_operands};
+pub(crate) use executable::Wanted;
 pub use executable::{ArrayInfo, Executable};
-pub(crate) use executable::{Source, Wanted};
 pub(crate) use host::{Host, serve};
 use host_work::Pipelines;
 pub use host_work::{HostWork, Pipeline};
@@ -48,7 +49,6 @@ pub use waits::WaitCause;
 pub(crate) use waits::{WaitTally, Waits};
 pub(crate) use watch::{Ended, Listener, Progress, Relay, Watch, past_the_clock};
 
-use crate::routine::Called;
 use crate::{Options, RandomStreams, Result};
 
 /// A simulated slice of TPUs that compiles, uploads, launches, downloads and reports at any time. A buffer is freed
@@ -81,9 +81,10 @@ pub struct Session {
     pub(crate) roster: Roster,
     pub(crate) residents: Residents,
     pipelines: Pipelines,
-    /// The HLO programs that it has launched and the routines that it has called, by their addresses.
+    /// The HLO programs that it has launched, by their addresses.
     pub(crate) launched: IndexMap<usize, Executable>,
-    pub(crate) called: IndexMap<usize, Called>,
+    /// Likewise what routines, which are built on sessions, keep of their calls.
+    pub(crate) called: IndexMap<usize, Box<dyn Any + Send + Sync>>,
     steps_done: u64,
     refuses_overflow: bool,
 }

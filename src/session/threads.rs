@@ -127,7 +127,7 @@ mod tests {
         let (model, options) = (Model::load(file.path()).unwrap(), Options { threads: Some(2), ..Options::default() });
         let job = Job::prepare(&model.loaded, &options).unwrap();
         let outputs = job.simulate(job.setup.conditions(), Vec::new(), &mut ()).outcome.unwrap();
-        let [(_, one), (_, other)] = &crate::model::computed(outputs, &options)[..] else { panic!("two outputs") };
+        let [(_, one), (_, other)] = &crate::run::computed(outputs, &options)[..] else { panic!("two outputs") };
         assert_eq!(one, other);
         let threads = meeting.0.lock().unwrap();
         assert!(threads.len() == 2 && threads[0] != threads[1] && !threads.contains(&std::thread::current().id()));

@@ -8,8 +8,8 @@ use tpusim_tensor::Setting;
 
 use super::Session;
 use super::stop::time_is_up;
-use crate::host::PlanId;
 use crate::ops::Effect;
+use crate::plan::PlanId;
 use crate::{Caller, Error, ErrorKind, Options, Result};
 
 /// Hears from a run while it goes on.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::report::units::{parse_bytes, parse_count, parse_duration, parse_rate};
+use crate::units::{parse_bytes, parse_count, parse_duration, parse_rate};
 
 /// A setting's value, or one item of it.
 #[derive(Clone, Copy, Debug)]

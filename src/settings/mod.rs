@@ -3,19 +3,21 @@
 
 mod given;
 mod options;
+mod partitioner;
 mod slice;
+mod wording;
 
 use std::path::PathBuf;
 
-pub use crate::cli::as_flag;
 pub use given::Given;
 pub use options::{Numerics, Options};
 pub(crate) use options::{chip_file, find_chip};
+pub use partitioner::{Partitioned, Partitioner};
 pub use slice::Slice;
 pub use tpusim_tensor::setting::{Setting, Value, Wording, with_wording};
+pub use wording::as_flag;
 
 use crate::format::{self, Claims};
-use crate::profile::{BENCH_STEPS, bench_options};
 use crate::{Array, Bridge, Result};
 
 /// The options of a run, and the files that it reads and writes.
@@ -191,4 +193,13 @@ impl Settings {
         self.feed_archives.iter().for_each(|path| claims.read(&Setting::Feeds.to_string(), path));
         chip_file(&self.options.chip).iter().for_each(|path| claims.read(&Setting::Chip.to_string(), path));
     }
+}
+
+/// A benchmark's steps, unless the caller says otherwise: enough for a 99.9th percentile.
+const BENCH_STEPS: u64 = 1000;
+
+/// A benchmark has jitter. It computes no values unless they are wanted or timed, since the times are the same.
+pub(crate) fn bench_options(options: Options, wants_values: bool) -> Options {
+    let timing_only = options.timing_only || !(wants_values || options.measure_host_time);
+    Options { jitter: true, timing_only, ..options }
 }

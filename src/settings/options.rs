@@ -116,7 +116,7 @@ impl Default for Options {
             signature: None,
             tags: Vec::new(),
             steps: 1,
-            chip: "v6e".into(),
+            chip: Chip::DEFAULT.into(),
             topology: None,
             slices: 1,
             numerics: Numerics::Exact,

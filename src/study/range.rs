@@ -4,9 +4,9 @@
 use tpusim_machine::{HostModel, Time};
 
 use super::Study;
-use crate::report::units::time;
 use crate::report::{Direction, StepRange};
 use crate::session::Conditions;
+use crate::units::time;
 use crate::{Report, Session};
 
 /// No more events than this are simulated again for the sake of one line.

@@ -7,7 +7,7 @@ use super::Difference;
 use super::tolerance::{Agreement, Tolerance};
 use super::values::{Kind, Seen};
 use crate::report::element;
-use crate::report::units::count;
+use crate::units::count;
 use crate::{DType, Tensor};
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use tpusim_hlo::{ComputationId, InstrId, Module, Op};
 use super::stages::Stage;
 use crate::diagnose::branch_name;
 use crate::graph::CallKind;
-use crate::host::{Action, PlanId, Plans};
+use crate::plan::{Action, PlanId, Plans};
 use crate::run::Work;
 use crate::session::Ended;
 

@@ -10,7 +10,7 @@ use super::compare::Findings;
 use super::tolerance::{Agreement, Tolerance};
 use super::values::Spread;
 use crate::DType;
-use crate::host::Plans;
+use crate::plan::Plans;
 use crate::session::Ended;
 
 pub(super) struct Line {
@@ -124,7 +124,7 @@ fn pair_up(
     excuse: &mut dyn FnMut(f64),
 ) -> Result<Vec<usize>, (String, String)> {
     if expected.len() != found.len() {
-        let [one, other] = [expected, found].map(|lines| crate::report::units::count(lines.len() as u64, "line"));
+        let [one, other] = [expected, found].map(|lines| crate::units::count(lines.len() as u64, "line"));
         return Err((one, other));
     }
     let mut places = vec![0; expected.len()];

@@ -5,7 +5,7 @@ use tpusim_tensor::Setting;
 
 use super::Verification;
 use super::values::{Kind, Seen};
-use crate::report::units::count;
+use crate::units::count;
 
 #[derive(Default)]
 pub(super) struct Ledger {

@@ -12,8 +12,8 @@ use super::direct::{DeviceOps, Form, form_of};
 use crate::error::bail;
 use crate::format::{Loaded, SavedGraph};
 use crate::graph::{Program, Watch};
-use crate::host::ForeignOps;
-use crate::model::FLATTEN;
+use crate::passes::FLATTEN;
+use crate::plan::ForeignOps;
 use crate::rewrite::{self, EXTRACT_OUTSIDE, Pass, REPLICATE};
 use crate::run::{GraphJob, HloJob, Interface, Job, Work};
 use crate::{Numerics, Options, Result};
@@ -54,7 +54,7 @@ impl Lineup {
         let mut lineup = match (model, other) {
             (Loaded::Graph(saved), None) => Lineup::of_graph(saved, &options)?,
             (Loaded::Hlo(module), None) => Lineup::of_module(module, &options)?,
-            (Loaded::Open(_), None) => return Err(crate::run::symbolic::refuse_open()),
+            (Loaded::Open(_), None) => return Err(crate::model::refuse_open()),
             (_, Some(other)) => Lineup::of_two(model, other, options)?,
         };
         if lineup.stages.len() == 1 && lineup.notes.is_empty() {

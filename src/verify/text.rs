@@ -7,7 +7,7 @@ use tpusim_tensor::setting::{Setting, Value};
 use super::{Difference, Method, Verification};
 use crate::diagnose::abridged;
 use crate::report::table::{Table, heading, wrapped};
-use crate::report::units::count;
+use crate::units::count;
 
 const MOST_LISTED: usize = 12;
 

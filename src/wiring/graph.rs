@@ -9,7 +9,7 @@ use tpusim_machine::Direction;
 use super::races::{self, Precedence};
 use super::{Carried, End, Side, Site, Wiring, pairing, predicates};
 use crate::graph::{CallKind, Function, Name, Node, NodeId, PartialShape, Type, marks, topological_order, transfer};
-use crate::host::{Action, Cluster, Plan, PlanId, Plans, Transfer};
+use crate::plan::{Action, Cluster, Plan, PlanId, Plans, Transfer};
 use crate::{Limits, Result, lower};
 
 /// A function, as one launch reaches it: for sure, or only perhaps.

@@ -17,7 +17,7 @@ use tpusim_tensor::Setting;
 use crate::diagnose::abridged;
 pub(crate) use crate::graph::transfer::Side;
 use crate::graph::{Name, PartialShape, Type};
-use crate::host::Plans;
+use crate::plan::Plans;
 use crate::{Error, ErrorKind, Limits, Result};
 
 /// A message lists this many findings, and counts the rest.

@@ -9,8 +9,8 @@ use tpusim_machine::Direction;
 
 use super::{Carried, End, Kind, MOST_SHOWN, Side, Wiring};
 use crate::graph::Name;
-use crate::report::units::count;
 use crate::suggest::did_you_mean;
+use crate::units::count;
 
 /// All that one side does on a channel.
 #[derive(Default)]

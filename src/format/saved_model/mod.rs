@@ -28,7 +28,7 @@ const INIT_SIGNATURE: &str = "__saved_model_init_op";
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SavedGraph {
     pub program: Program,
-    pub signatures: BTreeMap<Name, Signature>,
+    pub signatures: BTreeMap<Name, SavedSignature>,
     /// The nodes to run before the first step, one after another. They need no feeds.
     pub restore: Vec<Name>,
     /// The nodes and tensors that a MetaGraphDef's collections list.
@@ -70,7 +70,7 @@ impl Edit {
 
 /// The tensor, as `node:slot`, behind each public name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Signature {
+pub(crate) struct SavedSignature {
     pub inputs: BTreeMap<Name, Name>,
     pub outputs: BTreeMap<Name, Name>,
 }
@@ -193,10 +193,10 @@ fn set_path(graph: &mut Graph, tensor: &str, path: &str) -> Result<Edit> {
     Ok(edit)
 }
 
-fn read_signature(def: &SignatureDef, graph: &mut Graph, edits: &mut Vec<Edit>) -> Result<Signature> {
+fn read_signature(def: &SignatureDef, graph: &mut Graph, edits: &mut Vec<Edit>) -> Result<SavedSignature> {
     let tensors =
         |entries: &[TensorInfoEntry]| entries.iter().flat_map(|entry| components(&entry.key, &entry.value)).collect();
-    let signature = Signature { inputs: tensors(&def.inputs), outputs: tensors(&def.outputs) };
+    let signature = SavedSignature { inputs: tensors(&def.inputs), outputs: tensors(&def.outputs) };
     for entry in &def.defaults {
         let Some(id) = signature.inputs.get(&entry.key).and_then(|tensor| graph.find(node_name(tensor))) else {
             continue;

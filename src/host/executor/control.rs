@@ -9,8 +9,8 @@ use tpusim_tensor::{DType, Tensor};
 use super::{Executor, Frame, Progress, take_all};
 use crate::error::bail;
 use crate::graph::{CallKind, Node};
-use crate::host::PlanId;
 use crate::ops::{Value, Values};
+use crate::plan::PlanId;
 use crate::{Error, Limits, Result};
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::prepared::Prepared;
 use super::{Executor, Progress};
 use crate::Result;
 use crate::graph::Node;
-use crate::ops::call_module::Surroundings;
+use crate::lower::function_compiler;
 use crate::ops::{self, Kernel, Request, Value, Values};
 
 /// Below this modeled work, running in place is cheaper than handing over to another thread.
@@ -121,9 +121,8 @@ impl Executor<'_, '_> {
         let (needs, id) = (self.around.needs, self.frames[ticket.0 as usize].id);
         let wants_output = &|slot| needs.is_none_or(|needs| needs.output(id, task.node.output(slot)));
         let numerics = self.session.conditions.numerics;
-        let surroundings =
-            Some(Surroundings { library: &self.around.plans.library, limits: &self.session.setup.options.limits });
-        let request = Request { numerics, wants_values: self.is_computed(ticket), wants_output, surroundings };
+        let compiler = Some(function_compiler(&self.around.plans.library, &self.session.setup.options.limits));
+        let request = Request { numerics, wants_values: self.is_computed(ticket), wants_output, compiler };
         let inputs = &mut self.frames[ticket.0 as usize].slots[task.inputs.clone()];
         let outputs = kernel.run_with(request, plan.node(task), inputs, Some(self.state));
         inputs.fill(Value::Nothing);

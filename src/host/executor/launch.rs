@@ -11,9 +11,9 @@ use super::transfer::{program_key, scope_of};
 use super::{Action, Executor, Progress};
 use crate::error::bail;
 use crate::host::compiler::Lowering;
-use crate::host::plan::Cluster;
 use crate::lower::Parameter;
 use crate::ops::{Handle, Resource, Value, Values};
+use crate::plan::Cluster;
 use crate::session::{ArrayInfo, Executable};
 use crate::{Error, Result};
 

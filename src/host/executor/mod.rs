@@ -19,10 +19,10 @@ use smallvec::SmallVec;
 use tpusim_hlo::ArrayShape;
 use tpusim_machine::{ChannelId, Machine, Scope, Ticket, Wake};
 
-use super::plan::{Action, Plan, Task};
-use super::{Compiler, Enclosing, ForeignCall, ForeignRun, Needs, PlanId, Plans};
+use super::{Compiler, Needs};
 use crate::graph::CallKind;
 use crate::ops::{HostState, Value, Values};
+use crate::plan::{Action, Enclosing, ForeignCall, ForeignRun, Plan, PlanId, Plans, Task};
 use crate::session::{Ended, Host, Session, Watch, Work, Workers, serve};
 use crate::{Error, Result, Tensor, diagnose};
 

@@ -7,11 +7,10 @@ use super::control::Calls;
 use super::{Action, DONE, Executor, Progress};
 use crate::diagnose::{Blocker, HostSide, HostWait, Partner, in_loop};
 use crate::graph::{CallKind, Name};
-use crate::host::PlanId;
-use crate::host::plan::Transfer;
 use crate::ops::Value;
-use crate::report::units::count;
+use crate::plan::{PlanId, Transfer};
 use crate::suggest::did_you_mean;
+use crate::units::count;
 
 /// The way from the root to a task: at each level a task, and which of its functions leads on.
 type Path = Vec<(u32, usize)>;

@@ -7,8 +7,8 @@ use tpusim_tensor::{DType, Tensor};
 use super::control::dereference;
 use super::{Action, Ends, Executor, Progress};
 use crate::error::bail;
-use crate::host::plan::{Transfer, checked_core};
 use crate::ops::Value;
+use crate::plan::{Transfer, checked_core};
 use crate::{Error, Result};
 
 /// A program key is opaque to the graph, so here it is just the launch's scope.

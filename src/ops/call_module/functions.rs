@@ -2,14 +2,11 @@
 
 use std::cell::Cell;
 
-use tpusim_hlo::build::ModuleBuilder;
-use tpusim_hlo::{InstrId, Module, Op, Shape};
+use tpusim_hlo::{Module, Shape};
 use tpusim_stablehlo::Foreign;
 
-use crate::error::bail;
 use crate::graph::{FunctionRef, Library};
-use crate::lower::{self, Argument, Parameter};
-use crate::{Limits, Result};
+use crate::{Error, Limits, Result};
 
 /// Of modules within functions within modules. Each level is a lowering of its own, which can't see a cycle.
 const MOST_LEVELS: usize = 16;
@@ -20,14 +17,16 @@ thread_local! {
 
 /// What it takes to compile a function of the graph.
 #[derive(Clone, Copy)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct FunctionCompiler<'a> {
     pub library: &'a Library,
     pub limits: &'a Limits,
+    /// The lowering's, which is itself built on the ops.
+    pub compile: fn(&FunctionRef, &[Shape], FunctionCompiler<'_>) -> Result<Module>,
 }
 
 pub(super) struct Functions<'a> {
     pub listed: &'a [&'a FunctionRef],
-    pub around: Option<Surroundings<'a>>,
+    pub around: Option<FunctionCompiler<'a>>,
 }
 
 impl Foreign for Functions<'_> {
@@ -36,7 +35,12 @@ impl Foreign for Functions<'_> {
             tpusim_hlo::bail!("it calls function {index} of a `function_list` of {}", self.listed.len());
         };
         let level = LEVEL.replace(LEVEL.get() + 1);
-        let compiled = compile(function, arguments, around, level);
+        let compiled = match level {
+            MOST_LEVELS => {
+                Err(Error::invalid(format!("modules and functions call each other more than {MOST_LEVELS} deep")))
+            }
+            _ => (around.compile)(function, arguments, around),
+        };
         LEVEL.set(level);
         compiled.map_err(|error| {
             // The lowering's cures are for a cluster, which can hand an op to the host.
@@ -49,35 +53,4 @@ impl Foreign for Functions<'_> {
             ))
         })
     }
-}
-
-fn compile(function: &FunctionRef, shapes: &[Shape], around: Surroundings, level: usize) -> Result<Module> {
-    if level == MOST_LEVELS {
-        bail!("modules and functions call each other more than {MOST_LEVELS} deep");
-    }
-    let args: Vec<Argument> =
-        shapes.iter().map(|shape| shape.as_array().cloned().map_or(Argument::Absent, Argument::Tensor)).collect();
-    let Surroundings { library, limits } = around;
-    let lowered = lower::lower(lower::Request {
-        library,
-        function,
-        args: &args,
-        values: &[],
-        replicas: 1,
-        limits,
-        is_divided: false,
-    })?;
-
-    // The lowering leaves out the arguments that the function does not read.
-    let mut builder = ModuleBuilder::default();
-    let (inner, mut body) = (builder.import(&lowered.module), builder.begin());
-    let all: Vec<InstrId> = shapes.iter().map(|shape| body.parameter(shape.clone())).collect();
-    let read = |parameter: &Parameter| match parameter {
-        Parameter::Argument(index) => Ok(all[*index]),
-        Parameter::Stream(node) => bail!("`{node}` draws random numbers, and has no state here; use a stateless op"),
-    };
-    let read: Vec<InstrId> = lowered.parameters.iter().map(read).collect::<Result<_>>()?;
-    let root = body.add(Op::Call(inner), &read, lowered.module.entry().result_shape().clone());
-    let entry = builder.define(body.finish(function.name.clone(), root));
-    Ok(builder.finish(&function.name, entry))
 }

@@ -11,8 +11,8 @@ use tpusim_hlo::build::ModuleBuilder;
 use tpusim_hlo::{ArrayShape, InstrId, Module, Op, Shape};
 use tpusim_stablehlo::{Program, Request};
 
+pub(crate) use self::functions::FunctionCompiler;
 use self::functions::Functions;
-pub(crate) use self::functions::Surroundings;
 pub(crate) use self::platform::allow_any_platform;
 use super::{Context, Mode, OpDef, Val};
 use crate::error::bail;
@@ -63,8 +63,8 @@ fn is_disabled(cx: Context, check: &str) -> Result<bool> {
 /// A verified module whose entry takes the arrays, and gives a tuple of arrays.
 fn translate(cx: Context, call: &Call, functions: &[&FunctionRef]) -> Result<Module> {
     let Call { arguments, platform_index, checks_shapes } = call.clone();
-    let limits = cx.surroundings.map_or_else(Limits::default, |around| *around.limits);
-    let mut functions = Functions { listed: functions, around: cx.surroundings };
+    let limits = cx.compiler.map_or_else(Limits::default, |around| *around.limits);
+    let mut functions = Functions { listed: functions, around: cx.compiler };
     let mut checked = || -> Result<Module> {
         let foreign = Some(&mut functions as _);
         let request =

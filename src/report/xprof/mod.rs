@@ -1,6 +1,5 @@
 //! Records a run as a profile for XProf, in the lines that a TPU's own profiler writes.
 
-mod capture;
 mod messages;
 mod planes;
 mod symbols;
@@ -27,6 +26,8 @@ const MOST_CORES: usize = 64;
 
 /// Its steps are the run's.
 pub(crate) type RunRecorder = Recorder<false>;
+/// Each launch is a step.
+pub(crate) type CaptureRecorder = Recorder<true>;
 
 #[derive(Default)]
 pub(crate) struct Recorder<const IS_EACH_LAUNCH_A_STEP: bool> {
@@ -35,7 +36,7 @@ pub(crate) struct Recorder<const IS_EACH_LAUNCH_A_STEP: bool> {
     /// By core: the program that it runs, with its number.
     running: FxHashMap<usize, (Mark, u64)>,
     /// The framework's id for the call that is being served.
-    call: Option<u64>,
+    pub call: Option<u64>,
     steps: Vec<(Time, Time)>,
     events: usize,
     arrows: u32,

@@ -19,6 +19,8 @@ pub(crate) use self::site::{Site, Words, independent};
 use self::survey::Scope;
 pub(crate) use self::survey::Survey;
 pub(crate) use self::terms::{LOG_BUFFER_BYTES, Terms};
+use tpusim_machine::Chip;
+
 use super::{Notes, Options, Pass};
 use crate::Result;
 use crate::graph::Program;
@@ -41,7 +43,7 @@ impl Economy {
 
 /// Makes the changes of one pass wherever they keep the meaning, at the prices of the default chip.
 fn apply_everywhere(find: fn(&Scope) -> Vec<Site<'_>>, program: &mut Program, options: &Options) -> Result<Notes> {
-    let terms = Terms::of(&crate::Options::default().load_chip()?);
+    let terms = Terms::of(&Chip::builtin(Chip::DEFAULT)?);
     let (draft, remarks) = Draft::open(program, options, &Usage::default(), terms)?;
     let survey = draft.survey()?;
     let can_be_finished = |site: &Site<'_>| site.follow_up.is_none() || draft.edited(&[(site, false)]).is_ok();

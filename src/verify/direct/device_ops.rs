@@ -8,8 +8,8 @@ use tpusim_machine::{Direction, Ticket};
 use super::replicas::{BORDER_OP, CLUSTER_NUMBER, COPIED_ARGS, CORE, REPLICAS};
 use crate::graph::transfer::{End, Side};
 use crate::graph::{Node, marks};
-use crate::host::{Enclosing, Finished, ForeignCall, ForeignOps, ForeignRun, PlanId};
 use crate::ops::{self, Handle, Kernel, Resource, Value, Values};
+use crate::plan::{Enclosing, Finished, ForeignCall, ForeignOps, ForeignRun, PlanId};
 use crate::{Error, Result, Tensor};
 
 pub(in crate::verify) struct DeviceOps;

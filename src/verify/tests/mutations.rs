@@ -14,7 +14,7 @@ use tpusim_machine::Noise;
 use super::generator::generate;
 use super::{listing, model_of, saved, seeds};
 use crate::graph::{Attr, Graph, Name, Node, NodeId, Program, Type, callees_first, functions_of, marks};
-use crate::model::computed;
+use crate::run::computed;
 use crate::run::{Job, partition};
 use crate::session::{Conditions, Relay};
 use crate::{Array, DType, ErrorKind, Model, Options, VerifyOptions};

@@ -251,7 +251,7 @@ impl<'a> Trials<'a> {
             let (count, error) = (self.failures.len() as u64, error.to_string());
             self.verification.warnings.push(format!(
                 "The model itself failed in {}, where nothing could be compared. With {}: {}",
-                crate::report::units::count(count, "trial"),
+                crate::units::count(count, "trial"),
                 seeded(*seed),
                 error.lines().next().unwrap_or_default(),
             ));

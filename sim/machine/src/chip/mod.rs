@@ -41,6 +41,8 @@ pub struct Chip {
 }
 
 impl Chip {
+    pub const DEFAULT: &str = "v6e";
+
     /// By its own name or one of JAX's and Cloud's, in any letter case.
     pub fn builtin(name: &str) -> Result<Chip> {
         Chip::read(&Sheet::builtin(name)?)

@@ -8,12 +8,12 @@ use cranelift_entity::SecondaryMap;
 
 use super::cut::{FORBIDDEN, Network, SINK, SOURCE, Vertex};
 use crate::graph::{Name, NodeId, NodeSet, Output};
-use crate::report::units::{bytes, count};
 use crate::rewrite::economize::editor::{DEVICE, Editor, Shop};
 use crate::rewrite::economize::portable::Fidelity;
 use crate::rewrite::economize::survey::Groups;
 use crate::rewrite::economize::{Scope, Site, Words};
 use crate::rewrite::edit::OrderedMap;
+use crate::units::{bytes, count};
 
 /// What packing one more value costs, in host ops. A change that saves less than one of these isn't worth its words.
 const PACKED_VALUE: f64 = 4.0;

@@ -1,10 +1,10 @@
 //! `own-constants`: the graph bridge sends a region even the constants that it reads of the device.
 
 use crate::graph::Output;
-use crate::report::units::count;
 use crate::rewrite::Bridge;
 use crate::rewrite::economize::editor::{Editor, Shop};
 use crate::rewrite::economize::{Scope, Site, Words};
+use crate::units::count;
 
 pub(super) fn find(scope: &Scope) -> Vec<Site<'_>> {
     let is_sent_constant = |&input: &Output| {

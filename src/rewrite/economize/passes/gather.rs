@@ -9,12 +9,12 @@ use tpusim_tensor::{DType, Dims};
 use super::logs::{Logs, surfaced};
 use crate::Result;
 use crate::graph::{CallKind, Function, Name, Node, NodeId, Output, Type};
-use crate::report::units::bytes;
 use crate::rewrite::economize::editor::{DEVICE, Editor, Shop};
 use crate::rewrite::economize::effects::Effects;
 use crate::rewrite::economize::holder::{Form, Holder, NewHolder, refit};
 use crate::rewrite::economize::survey::Trips;
 use crate::rewrite::economize::{Draft, Scope, Site, Words, independent};
+use crate::units::bytes;
 
 /// The rows of a buffer that may be sent half empty.
 const MOST_SPARE_ROWS: usize = 1024;

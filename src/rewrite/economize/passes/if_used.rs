@@ -6,10 +6,10 @@ use smol_str::format_smolstr;
 
 use super::border::rounding;
 use crate::graph::{CallKind, Consumers, Function, NodeId, NodeSet, Output, topological_order};
-use crate::report::units::bytes;
 use crate::rewrite::economize::editor::{Copier, DEVICE, Editor, Shop, set_side};
 use crate::rewrite::economize::holder::refit;
 use crate::rewrite::economize::{Scope, Site, Words};
+use crate::units::bytes;
 
 pub(super) fn find(scope: &Scope) -> Vec<Site<'_>> {
     let is_conditional = |&id: &NodeId| matches!(scope.call_kind(id), Some(CallKind::If | CallKind::Case));

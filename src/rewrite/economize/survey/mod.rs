@@ -16,10 +16,9 @@ use super::Terms;
 use super::effects::{Analysis, Effects, NodeEffects, of_anything};
 use super::holder::{Callee, Form};
 use crate::graph::{
-    CallKind, Consumers, Function, Library, Name, Node, NodeId, NodeSet, Output, Type, topological_order,
+    CallKind, Consumers, Function, Library, Name, Node, NodeId, NodeSet, Output, Type, region_name, topological_order,
 };
 use crate::lower::{Argument, Shapes, infer_shapes};
-use crate::report::region_name;
 use crate::rewrite::Bridge;
 use crate::rewrite::edit::{OrderedMap, can_cross, edge_type, without_value};
 use crate::{Limits, Result};

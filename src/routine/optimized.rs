@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Change, Effort, Found, Stopwatch, search};
 use crate::lower::Argument;
 use crate::ops::Value;
-use crate::report::units::time;
+use crate::optimize::{Change, Effort, Found, Stopwatch, search, usual_terms};
 use crate::rewrite::economize::Usage;
 use crate::session::{Conditions, Setup};
+use crate::units::time;
 use crate::verify::agree_but_for_rounding;
 use crate::{ErrorKind, Result, Routine, Session};
 
 /// What is known of a call's arguments: all that an optimized routine is made for.
-pub(crate) fn forms(arguments: &[Value]) -> Vec<Option<Argument>> {
+pub(super) fn forms(arguments: &[Value]) -> Vec<Option<Argument>> {
     let form = |argument: &Value| match argument {
         Value::Resource(_) if argument.is_opaque() => None,
         Value::Resource(handle) => handle.read().ok()?.array_shape().map(Argument::Variable),
@@ -36,7 +36,7 @@ impl Session {
     }
 
     /// The routine to call in its place with arguments of these forms. Its notes say what was changed, or why nothing was.
-    pub(crate) fn optimized(&self, routine: &Routine, arguments: &[Value]) -> Result<Routine> {
+    pub(super) fn optimized(&self, routine: &Routine, arguments: &[Value]) -> Result<Routine> {
         let usual = Usual { setup: &self.setup, conditions: &self.conditions };
         self.options().limits.enforce(|| routine.optimized(usual, arguments))
     }
@@ -50,7 +50,7 @@ impl Routine {
             |job: &_, conditions| Ok(self.with_job(Clone::clone(job), Vec::new()).rehearse(conditions, arguments)?.0);
         let usage = Usage { has_fixed_shapes: true, ..job.usage_with(forms(arguments).into_iter()) };
         let stopwatch = Stopwatch::new(&job, usual.conditions.clone(), &rehearse);
-        search(&stopwatch, &usage, super::usual_terms(&job), effort)
+        search(&stopwatch, &usage, usual_terms(&job), effort)
     }
 
     fn optimized(&self, usual: Usual<'_>, arguments: &[Value]) -> Result<Routine> {

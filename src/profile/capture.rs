@@ -1,9 +1,7 @@
 //! A profile of a part of a session, for a framework's own profiler.
 
-use super::Recorder;
 use crate::Session;
-
-type CaptureRecorder = Recorder<true>;
+use crate::report::xprof::CaptureRecorder;
 
 impl Session {
     /// From now on it records a profile for XProf, in which each launch is a step.

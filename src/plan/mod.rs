@@ -1,6 +1,7 @@
 //! Graphs resolved for execution: dense tasks, edges and slots, with no name left to look up.
 
 mod action;
+mod foreign;
 mod layout;
 mod planner;
 mod prune;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use action::{Action, Cluster, Transfer, checked_core};
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use super::ForeignOps;
+pub(crate) use self::foreign::{Enclosing, Finished, ForeignCall, ForeignOps, ForeignRun};
 use crate::graph::{Function, Library, Name, Node, NodeId, Output, marks};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -11,11 +11,10 @@ use rustc_hash::FxHashMap;
 use super::layout::{Draft, lay_out};
 use super::prune::Pruner;
 use super::sorted::Sorted;
-use super::{Action, Entry, LaunchEnd, Plan, PlanId, Plans};
+use super::{Action, Entry, ForeignOps, LaunchEnd, Plan, PlanId, Plans};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Attr, Findings, FrameId, Function, FunctionRef, Library, Name, Node, signature};
-use crate::host::ForeignOps;
 use crate::ops::{self, Kernel};
 
 /// Only attributes that wrap themselves at each call can reach it.

@@ -1,5 +1,7 @@
 //! A TensorFlow graph that a session calls again and again, beside others, on the framework's own variables.
 
+mod optimized;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -11,27 +13,10 @@ use crate::ops::{Handle, HostState, Resource, Value};
 use crate::report::Facts;
 use crate::run::{GraphJob, Interface, Job, Work};
 use crate::session::{Conditions, Relay, Watch};
-use crate::{Caller, Model, Operand, Result, Session, optimize, wiring};
+use crate::{Caller, Model, Operand, Result, Session, Signature, wiring};
 
 /// The log counts this many bytes of kept values as one entry.
 const BYTES_PER_ENTRY: usize = 256;
-
-/// How a graph is called.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Signature {
-    /// The tensors that are fed, resources among them.
-    pub inputs: Vec<String>,
-    /// The tensors that are fetched.
-    pub outputs: Vec<String>,
-    /// The nodes that run for their effects.
-    pub targets: Vec<String>,
-    /// The ops that the [caller](Caller::run_op) runs on the host, besides those that tpusim lacks and those on an
-    /// [opaque](Operand::Opaque) operand.
-    pub framework_ops: Vec<String>,
-    /// By node: the `file:line` that made it.
-    pub sources: Vec<(String, String)>,
-}
 
 /// A graph that is rewritten and planned. Its clusters are compiled when they are first launched. Clones share it.
 #[derive(Clone)]
@@ -74,23 +59,23 @@ impl Routine {
         facts
     }
 
-    pub(crate) fn job(&self) -> &Job {
+    fn job(&self) -> &Job {
         &self.0.job
     }
 
     /// The `file:line` that made a node.
-    pub(crate) fn source_of(&self, node: &str) -> Option<&String> {
+    fn source_of(&self, node: &str) -> Option<&String> {
         self.0.sources.get(node)
     }
 
     /// Another form of it, which is called in the same way.
-    pub(crate) fn with_job(&self, job: Job, notes: Vec<String>) -> Routine {
+    fn with_job(&self, job: Job, notes: Vec<String>) -> Routine {
         let (inputs, sources) = (self.0.inputs, self.0.sources.clone());
         Routine(Arc::new(Parts { job, inputs, sources, notes, optimized: Mutex::default() }))
     }
 
     /// Calls it in a session of its own, on copies of the variables. Gives that, and the results and then those variables.
-    pub(crate) fn rehearse(&self, conditions: Conditions, arguments: &[Value]) -> Result<(Session, Vec<Value>)> {
+    fn rehearse(&self, conditions: Conditions, arguments: &[Value]) -> Result<(Session, Vec<Value>)> {
         let (mut session, arguments) =
             (Session::under(&self.0.job.setup, conditions), Vec::from_iter(arguments.iter().map(unshared)));
         let mut values = session.run_routine(self, arguments.clone(), None)?;
@@ -101,7 +86,7 @@ impl Routine {
 
     fn optimized_for(&self, session: &Session, arguments: &[Value]) -> Result<Routine> {
         let mut known = self.0.optimized.lock().unwrap_or_else(PoisonError::into_inner);
-        let forms = optimize::forms(arguments);
+        let forms = optimized::forms(arguments);
         if !known.contains_key(&forms) {
             known.insert(forms.clone(), session.optimized(self, arguments)?);
         }
@@ -190,6 +175,10 @@ impl Session {
         self.residents.release(variable);
     }
 
+    pub(crate) fn called_routines(&self) -> impl Iterator<Item = &Called> {
+        self.called.values().filter_map(|called| called.downcast_ref())
+    }
+
     fn run_routine(
         &mut self,
         routine: &Routine,
@@ -198,9 +187,10 @@ impl Session {
     ) -> Result<Vec<Value>> {
         let first = || {
             let sample = routine.0.job.has_source().then(|| routine.for_times_alone(&arguments).0);
-            Called { routine: routine.clone(), calls: 0, sample }
+            Box::new(Called { routine: routine.clone(), calls: 0, sample }) as _
         };
-        self.called.entry(Arc::as_ptr(&routine.0).addr()).or_insert_with(first).calls += 1;
+        let called = self.called.entry(Arc::as_ptr(&routine.0).addr()).or_insert_with(first);
+        called.downcast_mut::<Called>().expect("only routines are called").calls += 1;
         let run = |session: &mut Session| {
             let mut state = HostState::new(session.conditions.seed);
             (state.caller, state.streams) = (caller.clone(), session.streams.clone());

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::{Claims, OutputFile, holds_model, is_same_file};
 use crate::error::bail;
-use crate::format::{self, Claims, OutputFile, is_same_file};
 use crate::{Error, Result};
 
 const STANDARD_OUTPUT: &str = "/dev/stdout";
@@ -39,7 +39,7 @@ impl Destinations {
     pub fn open(&mut self, role: &str, path: &Option<PathBuf>) -> Result<Option<OutputFile>> {
         let Some(path) = path else { return Ok(None) };
         let file = self.open_for_model(role, path)?;
-        if !is_standard_output(path) && format::holds_model(path) {
+        if !is_standard_output(path) && holds_model(path) {
             bail!("{role} {}: can't write over a model; give {role} a file of its own", path.display());
         }
         Ok(Some(file))

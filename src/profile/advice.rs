@@ -4,10 +4,11 @@
 use rustc_hash::FxHashMap;
 use tpusim_machine::{Tally, TripTally, WhatIf};
 
-use super::{Study, in_parallel};
-use crate::report::units::time;
 use crate::report::{Advice, TripReport, WaitCause, WaitReport};
+use crate::run::Job;
 use crate::session::Conditions;
+use crate::study::{Study, in_parallel};
+use crate::units::time;
 use crate::{ErrorKind, Report, Result, optimize};
 
 /// Each trip costs one more simulation, so only those that stall longest are tried.
@@ -44,7 +45,15 @@ impl Times {
     }
 }
 
-pub(super) fn advise(study: &Study<'_>, report: &mut Report) -> Result<()> {
+/// Adds the gains and the advice. `job` is the model that the session has run, unless it has had a caller. It fails only
+/// if it is stopped, and then has added those found so far.
+pub(super) fn advise(study: &Study<'_>, job: Option<&Job>, report: &mut Report) -> Result<()> {
+    let advised = simulate_gains(study, job, report);
+    report.stopped = advised.is_err();
+    advised.map_err(|stop| stop.followed_by(", while simulating gains"))
+}
+
+fn simulate_gains(study: &Study<'_>, job: Option<&Job>, report: &mut Report) -> Result<()> {
     let (setup, tally) = (&study.session.setup, study.session.machine.tally());
     let trials = trials(&tally, report);
     if trials.is_empty() && report.launch_work.is_empty() {
@@ -101,17 +110,16 @@ pub(super) fn advise(study: &Study<'_>, report: &mut Report) -> Result<()> {
             }
         }
     }
-    let advised = advise_on_graphs(study, steps.div_ceil(SHARE_OF_A_TRIAL), jitter, report);
+    let advised = advise_on_graphs(study, job, steps.div_ceil(SHARE_OF_A_TRIAL), jitter, report);
     report.advice.sort_by(|a, b| b.gain_ns.total_cmp(&a.gain_ns));
     if changed.iter().any(Option::is_none) { setup.stop.check() } else { advised }
 }
 
 /// A graph that the optimizer can't time has no such advice.
-fn advise_on_graphs(study: &Study<'_>, steps: u64, jitter: f64, report: &mut Report) -> Result<()> {
+fn advise_on_graphs(study: &Study<'_>, job: Option<&Job>, steps: u64, jitter: f64, report: &mut Report) -> Result<()> {
     let (session, all_steps) = (study.session, report.steps as f64);
-    let of_job =
-        study.job.filter(|job| job.has_source()).map(|job| (optimize::advice(job, study.conditions(steps)), 1.0));
-    let of_routines = session.called.values().filter_map(|called| {
+    let of_job = job.filter(|job| job.has_source()).map(|job| (optimize::advice(job, study.conditions(steps)), 1.0));
+    let of_routines = session.called_routines().filter_map(|called| {
         let sample = called.sample.as_ref().filter(|_| !session.options().optimize)?;
         Some((session.advice_on(&called.routine, sample), called.calls as f64 / all_steps))
     });

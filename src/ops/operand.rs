@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tpusim_hlo::ArrayShape;
 
+use super::{Handle, Resource, Value};
 use crate::error::bail;
-use crate::ops::{Handle, Resource, Value};
 use crate::{Array, DType, Result};
 
 /// A value on an edge of a graph.
