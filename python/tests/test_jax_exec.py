@@ -271,3 +271,12 @@ def test_collectives_follow_the_mesh_across_slices(run):
     assert times["far"] == pytest.approx(2**20 / 12.5 + 102_800, rel=0.01)
     assert times["near"] < times["far"] / 5
     assert "data-centre network" in done.err
+
+
+def test_the_readme_shows_what_its_script_prints(run, project):
+    readme, script = (project / "README.md").read_text(), project / "examples/train.py"
+    done = run("", script, launcher=("-m", "tpusim", "exec"))
+    shown = readme.partition("$ tpusim exec examples/train.py\n")[2].partition("...\n```")[0]
+    assert shown and shown in (done.out + done.err).replace(f"{project}/", "")
+    excerpt = readme.partition("```python\n")[2].partition("```")[0]
+    assert set(excerpt.splitlines()) <= set(script.read_text().splitlines())

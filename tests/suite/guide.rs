@@ -3,9 +3,10 @@
 use crate::support::Scratch;
 
 /// Each `$ tpusim ...` line, and the lines after it up to the next command or the end of its block. `...` omits lines.
+/// The Python tests run `exec`.
 fn check(page: &str) {
     let (scratch, text) = (Scratch::new(), std::fs::read_to_string(page).unwrap());
-    let sessions: Vec<&str> = text.split("\n$ tpusim ").skip(1).collect();
+    let sessions: Vec<&str> = text.split("\n$ tpusim ").skip(1).filter(|it| !it.starts_with("exec")).collect();
     assert!(!sessions.is_empty());
     for session in sessions {
         let (command, shown) = session.split("\n```").next().unwrap().split_once('\n').unwrap_or((session, ""));
