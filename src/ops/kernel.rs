@@ -194,7 +194,9 @@ fn small_arithmetic(op: BinaryOp, inputs: &[Value]) -> Option<Tensor> {
 /// The error for a node whose op is not in the registry.
 pub(crate) fn unsupported(node: &Node) -> Error {
     if signature::is_known(&node.op) {
-        return Error::invalid(format!("{node}: tpusim does not implement TensorFlow's op `{}`", node.op));
+        let is_input = node.op.starts_with("IteratorGetNext");
+        let cure = if is_input { "; feed its outputs, or run the script with `tpusim exec`" } else { "" };
+        return Error::invalid(format!("{node}: tpusim does not implement TensorFlow's op `{}`{cure}", node.op));
     }
     let hint = did_you_mean(&node.op, super::all().map(|op| op.name));
     Error::invalid(format!("{node}: `{}` is neither a TensorFlow op nor a function of the library{hint}", node.op))

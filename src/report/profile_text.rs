@@ -3,7 +3,7 @@
 use super::table::{Table, heading, joined, wrapped};
 use super::text::{cores, costliest, worst};
 use super::{ChannelReport, Latency, PathPart, Report, Stages, TripKind};
-use crate::units::time;
+use crate::units::{count, time};
 
 const PATH_PARTS_SHOWN: usize = 8;
 const ADVICE_SHOWN: usize = 5;
@@ -38,7 +38,7 @@ impl Report {
         }
         if !rest.is_empty() {
             let time_ns = rest.iter().map(|part| part.time_ns).sum();
-            table.row([format!("{} smaller parts", rest.len())].into_iter().chain(self.share_of_step(time_ns)));
+            table.row([count(rest.len() as u64, "smaller part")].into_iter().chain(self.share_of_step(time_ns)));
         }
         table.section("Critical path", "")
     }

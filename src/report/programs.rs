@@ -67,7 +67,8 @@ impl Report {
         rows.sort_by(|a, b| b.time_ns.total_cmp(&a.time_ns));
         for row in rows {
             let times = [row.time_ns, row.compute_ns, row.collective_ns, row.host_stall_ns].map(time);
-            let work = [format!("{:.1e}", row.flops), format!("{:.0}%", 100.0 * row.share_of_peak)];
+            let flops = if row.flops == 0.0 { "0".into() } else { format!("{:.1e}", row.flops) };
+            let work = [flops, format!("{:.0}%", 100.0 * row.share_of_peak)];
             table.row([row.name.clone(), row.launches.to_string()].into_iter().chain(times).chain(work));
         }
         table.section("Programs", &omitted)
