@@ -36,10 +36,10 @@ enum Cause {
 
 /// A fault, worded for the user: it names their node, file or option, and the cure.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<Parts>);
+pub struct Error(Box<ErrorParts>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Parts {
+struct ErrorParts {
     kind: ErrorKind,
     cause: Cause,
     message: String,
@@ -47,7 +47,7 @@ struct Parts {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Box::new(Parts { kind, cause: Cause::Other, message: message.into() }))
+        Error(Box::new(ErrorParts { kind, cause: Cause::Other, message: message.into() }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Error {
@@ -59,11 +59,11 @@ impl Error {
     }
 
     pub(crate) fn past(limit: Limit, message: String) -> Error {
-        Error(Box::new(Parts { kind: ErrorKind::Invalid, cause: Cause::PastLimit(limit), message }))
+        Error(Box::new(ErrorParts { kind: ErrorKind::Invalid, cause: Cause::PastLimit(limit), message }))
     }
 
     pub(crate) fn out_of_memory(message: String) -> Error {
-        Error(Box::new(Parts { kind: ErrorKind::Failed, cause: Cause::OutOfMemory, message }))
+        Error(Box::new(ErrorParts { kind: ErrorKind::Failed, cause: Cause::OutOfMemory, message }))
     }
 
     /// For a [`Peer`](crate::Peer) whose own work has failed. Its kind is [`ErrorKind::Failed`].
@@ -79,11 +79,11 @@ impl Error {
     /// The transfers of these keys are broken.
     pub(crate) fn transfer(keys: impl IntoIterator<Item = impl ToString>, message: String) -> Error {
         let cause = Cause::Channels(keys.into_iter().map(|key| key.to_string()).collect());
-        Error(Box::new(Parts { kind: ErrorKind::Transfer, cause, message }))
+        Error(Box::new(ErrorParts { kind: ErrorKind::Transfer, cause, message }))
     }
 
     pub(crate) fn bad_edit(message: String) -> Error {
-        Error(Box::new(Parts { kind: ErrorKind::Invalid, cause: Cause::BadEdit, message }))
+        Error(Box::new(ErrorParts { kind: ErrorKind::Invalid, cause: Cause::BadEdit, message }))
     }
 
     /// Says where it happened, in front of the message.

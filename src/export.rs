@@ -12,47 +12,47 @@ use crate::{Model, Result, rewrite};
 
 /// A model as some pass has left it.
 #[derive(Clone, Copy)]
-pub(crate) enum Stage<'a> {
+pub(crate) enum ModelStage<'a> {
     Graph(&'a Program),
     Hlo(&'a tpusim_hlo::Module),
 }
 
 /// What a path's ending asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum FileForm {
     Binary,
     Text,
     Listing,
     Drawing,
 }
 
-impl Stage<'_> {
-    pub fn form(self, path: &Path) -> Result<Form> {
+impl ModelStage<'_> {
+    pub fn form(self, path: &Path) -> Result<FileForm> {
         let ending = path.extension().map(|ending| ending.to_string_lossy().to_lowercase());
         Ok(match (self, ending.as_deref()) {
-            (Stage::Graph(_), Some("pb")) => Form::Binary,
-            (Stage::Graph(_), Some("pbtxt" | "txt" | "textproto" | "txtpb") | None) => Form::Text,
-            (Stage::Graph(_), Some("listing")) => Form::Listing,
-            (Stage::Graph(_), Some("dot")) => Form::Drawing,
-            (Stage::Graph(_), Some(_)) => bail!(
+            (ModelStage::Graph(_), Some("pb")) => FileForm::Binary,
+            (ModelStage::Graph(_), Some("pbtxt" | "txt" | "textproto" | "txtpb") | None) => FileForm::Text,
+            (ModelStage::Graph(_), Some("listing")) => FileForm::Listing,
+            (ModelStage::Graph(_), Some("dot")) => FileForm::Drawing,
+            (ModelStage::Graph(_), Some(_)) => bail!(
                 "{}: a graph is written as .pbtxt, .pb, .listing or .dot, and a SavedModel also as a folder, whose \
                  name ends in /",
                 path.display()
             ),
-            (Stage::Hlo(_), Some("pb" | "pbtxt" | "listing" | "dot")) => {
+            (ModelStage::Hlo(_), Some("pb" | "pbtxt" | "listing" | "dot")) => {
                 bail!("{}: HLO is written as text; end the name in .hlo", path.display())
             }
-            (Stage::Hlo(_), _) => Form::Text,
+            (ModelStage::Hlo(_), _) => FileForm::Text,
         })
     }
 
-    pub fn save(self, form: Form, file: OutputFile) -> Result<()> {
+    pub fn save(self, form: FileForm, file: OutputFile) -> Result<()> {
         let content = match (self, form) {
-            (Stage::Graph(program), Form::Binary) => format::graph_bytes(program)?,
-            (Stage::Graph(program), Form::Text) => format::graph_text(program)?.into(),
-            (Stage::Graph(program), Form::Listing) => listing::print(program).into(),
-            (Stage::Graph(program), Form::Drawing) => rewrite::to_dot(program).into(),
-            (Stage::Hlo(module), _) => module.to_string().into(),
+            (ModelStage::Graph(program), FileForm::Binary) => format::graph_bytes(program)?,
+            (ModelStage::Graph(program), FileForm::Text) => format::graph_text(program)?.into(),
+            (ModelStage::Graph(program), FileForm::Listing) => listing::print(program).into(),
+            (ModelStage::Graph(program), FileForm::Drawing) => rewrite::to_dot(program).into(),
+            (ModelStage::Hlo(module), _) => module.to_string().into(),
         };
         file.save(|file| file.write_all(&content))
     }
@@ -60,7 +60,7 @@ impl Stage<'_> {
 
 /// Where a model is to be written. It is known to be writable, and to be none of the inputs.
 pub(crate) enum Export {
-    File(OutputFile, Form),
+    File(OutputFile, FileForm),
     Folder(OutputFolder),
 }
 
@@ -106,17 +106,17 @@ impl Model {
         format::open_folder(role, path, claims).map(|folder| Some(Export::Folder(folder)))
     }
 
-    pub(crate) fn file_form(&self, path: &Path) -> Result<Form> {
+    pub(crate) fn file_form(&self, path: &Path) -> Result<FileForm> {
         if self.saved_model().is_some() && format::GRAPH_FILES.iter().any(|name| path.ends_with(name)) {
             bail!("{} would hold a bare graph; to write a SavedModel, name its folder", path.display());
         }
         self.stage()?.form(path)
     }
 
-    pub(crate) fn stage(&self) -> Result<Stage<'_>> {
+    pub(crate) fn stage(&self) -> Result<ModelStage<'_>> {
         match &self.loaded {
-            Loaded::Graph(saved) => Ok(Stage::Graph(&saved.program)),
-            Loaded::Hlo(module) => Ok(Stage::Hlo(module)),
+            Loaded::Graph(saved) => Ok(ModelStage::Graph(&saved.program)),
+            Loaded::Hlo(module) => Ok(ModelStage::Hlo(module)),
             Loaded::Open(_) => Err(crate::model::refuse_open()),
         }
     }
@@ -124,13 +124,15 @@ impl Model {
     /// A sentence on what an export leaves out of the model, if anything. `role` is what named its path.
     pub(crate) fn losses(&self, role: &str, export: &Export) -> Option<String> {
         match (&self.loaded, export) {
-            (Loaded::Graph(saved), Export::File(_, form)) if *form != Form::Drawing && saved.folder.is_some() => {
+            (Loaded::Graph(saved), Export::File(_, form)) if *form != FileForm::Drawing && saved.folder.is_some() => {
                 Some(format!(
                     "The file holds only the graph, without the SavedModel's weights, assets and signatures. \
                      To keep them, give {role} a folder."
                 ))
             }
-            (Loaded::Graph(saved), Export::File(_, form)) if *form != Form::Drawing && !saved.signatures.is_empty() => {
+            (Loaded::Graph(saved), Export::File(_, form))
+                if *form != FileForm::Drawing && !saved.signatures.is_empty() =>
+            {
                 Some("The file holds only the graph, without the MetaGraphDef's signatures.".into())
             }
             _ => None,

@@ -11,12 +11,12 @@ use crate::{Error, Limits, Options, Result};
 
 /// Tells a module from all others in a session's cache. It is made once for each, since hashing a large one takes long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Source(u64);
+pub(crate) struct ModuleSource(u64);
 
-impl Source {
-    pub fn new() -> Source {
+impl ModuleSource {
+    pub fn new() -> ModuleSource {
         static SOURCES: AtomicU64 = AtomicU64::new(0);
-        Source(SOURCES.fetch_add(1, Ordering::Relaxed))
+        ModuleSource(SOURCES.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -25,7 +25,7 @@ pub struct Model {
     pub(crate) loaded: Loaded,
     /// The file that it was read from.
     pub(crate) file: Option<PathBuf>,
-    pub(crate) source: Source,
+    pub(crate) source: ModuleSource,
 }
 
 /// The content is tpusim's own business, and may be gigabytes.
@@ -72,7 +72,7 @@ impl Model {
     }
 
     pub(crate) fn of(loaded: Loaded) -> Model {
-        Model { loaded, file: None, source: Source::new() }
+        Model { loaded, file: None, source: ModuleSource::new() }
     }
 
     /// For the library's calls, whose limits may be lower than those that the model was loaded with.

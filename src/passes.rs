@@ -3,9 +3,9 @@
 use tpusim_hlo::passes::flatten_call_graph;
 
 use crate::error::bail;
-use crate::export::{Stage, keeping_outputs};
+use crate::export::{ModelStage, keeping_outputs};
 use crate::format::Loaded;
-use crate::model::{Source, refuse_open};
+use crate::model::{ModuleSource, refuse_open};
 use crate::{Model, Options, Result, rewrite};
 
 /// The one pass on HLO.
@@ -24,18 +24,18 @@ impl Model {
     pub(crate) fn apply(
         &mut self,
         passes: Option<&[&str]>,
-        options: &rewrite::Options,
-        mut after_each: impl FnMut(&str, Stage<'_>) -> Result<()>,
+        options: &rewrite::PassOptions,
+        mut after_each: impl FnMut(&str, ModelStage<'_>) -> Result<()>,
     ) -> Result<rewrite::Notes> {
         let named = passes.unwrap_or_default();
-        self.source = Source::new();
+        self.source = ModuleSource::new();
         match &mut self.loaded {
             Loaded::Graph(_) if named.contains(&FLATTEN) => {
                 bail!("`{FLATTEN}` is a pass on HLO, and this is a TensorFlow graph")
             }
             Loaded::Graph(saved) => keeping_outputs(saved, |program| {
                 rewrite::run_passes(program, passes, options, |pass, program| {
-                    after_each(pass.name, Stage::Graph(program))
+                    after_each(pass.name, ModelStage::Graph(program))
                 })
             }),
             Loaded::Open(_) => Err(refuse_open()),
@@ -44,7 +44,7 @@ impl Model {
                     bail!("the only pass on HLO is `{FLATTEN}`, not `{other}`");
                 }
                 flatten_call_graph(module, options.limits.copies)?;
-                after_each(FLATTEN, Stage::Hlo(module)).map(|()| rewrite::Notes::default())
+                after_each(FLATTEN, ModelStage::Hlo(module)).map(|()| rewrite::Notes::default())
             }
         }
     }

@@ -15,19 +15,19 @@ use crate::{Error, Options, Result};
 const MOST_NAMES_SHOWN: usize = 8;
 
 /// A loop as the user names it: `NAME`, or `NAME@FUNCTION` where several have that name.
-struct Loop<Place> {
+struct NamedLoop<Place> {
     name: Name,
     function: Name,
     place: Place,
 }
 
-impl<Place> Loop<Place> {
+impl<Place> NamedLoop<Place> {
     fn full_name(&self) -> String {
         format!("{}@{}", self.name, self.function)
     }
 }
 
-fn find<'a, Place>(loops: &'a [Loop<Place>], wanted: &str) -> Result<&'a Place> {
+fn find<'a, Place>(loops: &'a [NamedLoop<Place>], wanted: &str) -> Result<&'a Place> {
     let found: Vec<_> = loops.iter().filter(|it| it.name == wanted || it.full_name() == wanted).collect();
     let names = || loops.iter().map(|it| it.name.as_str());
     let setting = Setting::Trips;
@@ -61,7 +61,11 @@ pub(crate) fn given_to_module(module: &Module, options: &Options) -> Result<Opti
     for id in module.reachable_computations().iter() {
         let computation = &module.computations[id];
         for (at, instruction) in computation.instructions.iter().filter(|(_, it)| matches!(it.op, Op::While { .. })) {
-            loops.push(Loop { name: instruction.name.clone(), function: computation.name.clone(), place: (id, at) });
+            loops.push(NamedLoop {
+                name: instruction.name.clone(),
+                function: computation.name.clone(),
+                place: (id, at),
+            });
         }
     }
     for (name, trips) in &options.trips {
@@ -81,7 +85,7 @@ pub(crate) fn name_in_graph(program: &mut Program, trips: &[(String, u64)]) -> R
     let functions = program.library.iter().map(|(name, function)| (Some(name), &function.body));
     let mut loops = Vec::new();
     for (function, graph) in [(None, &program.graph)].into_iter().chain(functions) {
-        loops.extend(graph.iter().filter(|(_, node)| is_loop(node)).map(|(id, node)| Loop {
+        loops.extend(graph.iter().filter(|(_, node)| is_loop(node)).map(|(id, node)| NamedLoop {
             name: node.user_name().clone(),
             function: function.map_or("main".into(), Name::clone),
             place: (function.cloned(), id),

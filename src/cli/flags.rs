@@ -128,7 +128,7 @@ impl Flag {
             Takes::One(name) | Takes::Default(name, _) => (name, ArgAction::Set),
             Takes::Repeated(name) | Takes::CommaList(name) => (name, ArgAction::Append),
         };
-        let parser = Checked { setting: self.setting, name };
+        let parser = SettingParser { setting: self.setting, name };
         let arg = arg.action(action).value_name(name).value_parser(parser).hide_possible_values(true);
         match self.takes {
             Takes::Default(_, default) => arg.default_value(default),
@@ -140,12 +140,12 @@ impl Flag {
 
 /// Tries a value on settings of its own, so that clap words the error.
 #[derive(Clone)]
-struct Checked {
+struct SettingParser {
     setting: Setting,
     name: &'static str,
 }
 
-impl TypedValueParser for Checked {
+impl TypedValueParser for SettingParser {
     type Value = OsString;
 
     fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<OsString, clap::Error> {

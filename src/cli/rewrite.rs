@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::flags::{Flags, kind};
 use super::{MODEL_HELP, claims, make_room, terminal};
-use crate::export::{Export, Form, Stage};
+use crate::export::{Export, FileForm, ModelStage};
 use crate::format::{Destinations, is_standard_output, make_folder};
 use crate::passes::FLATTEN;
 use crate::report::table::{printable, wrapped};
@@ -59,7 +59,7 @@ impl Args {
         let options = self.flags.0.options.rewriting();
         if let Some(folder) = &self.dump {
             let names = match (model.stage()?, &passes) {
-                (Stage::Hlo(_), _) => vec![FLATTEN],
+                (ModelStage::Hlo(_), _) => vec![FLATTEN],
                 (_, Some(names)) => names.clone(),
                 (_, None) => pipeline(&options)?.iter().map(|pass| pass.name).collect(),
             };
@@ -73,7 +73,7 @@ impl Args {
         let notes = model.apply(passes.as_deref(), &options, |pass, stage| {
             done += 1;
             let Some(folder) = &self.dump else { return Ok(()) };
-            stage.save(Form::Text, destinations.open_for_model("--dump", &dump_path(folder, done, pass, stage))?)
+            stage.save(FileForm::Text, destinations.open_for_model("--dump", &dump_path(folder, done, pass, stage))?)
         })?;
         let losses = model.losses("-o", &export);
         model.export(export)?;
@@ -101,6 +101,6 @@ impl Args {
     }
 }
 
-fn dump_path(folder: &Path, number: usize, pass: &str, stage: Stage<'_>) -> PathBuf {
-    folder.join(format!("{number}-{pass}.{}", if matches!(stage, Stage::Hlo(_)) { "hlo" } else { "pbtxt" }))
+fn dump_path(folder: &Path, number: usize, pass: &str, stage: ModelStage<'_>) -> PathBuf {
+    folder.join(format!("{number}-{pass}.{}", if matches!(stage, ModelStage::Hlo(_)) { "hlo" } else { "pbtxt" }))
 }

@@ -14,7 +14,7 @@ use crate::format::unless_closed;
 use crate::ops::Effect;
 use crate::profile::sweep::Overseer;
 use crate::report::table::{printable, wrapped};
-use crate::session::{Listener, Progress};
+use crate::session::{Listener, RunProgress};
 use crate::{Error, Result};
 
 /// A run that is over sooner shows no progress at all.
@@ -115,7 +115,7 @@ impl Listener for Console {
         }
     }
 
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+    fn progress(&mut self, progress: RunProgress) -> ControlFlow<()> {
         if self.began.elapsed() >= QUIET_FOR {
             let layout = if self.steps > 1 {
                 "{bar:40} step {pos}/{len}, {msg}, {eta} left"

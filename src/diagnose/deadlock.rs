@@ -15,7 +15,7 @@ enum Party {
     Host(HostWait),
 }
 
-struct Chain<'a> {
+struct WaitChain<'a> {
     machine: &'a Machine,
     host: &'a dyn HostSide,
     waiters: FxHashMap<usize, Waiter>,
@@ -35,7 +35,7 @@ pub(crate) fn deadlock(machine: &Machine, host: &dyn HostSide) -> Error {
     let mut next =
         first_core.map(|waiter| Party::Core(waiter.at.core)).or(host_waits.first().cloned().map(Party::Host));
     let by_core = waiters.iter().map(|waiter| (waiter.at.core, waiter.clone())).collect();
-    let mut chain = Chain {
+    let mut chain = WaitChain {
         machine,
         host,
         waiters: by_core,
@@ -55,7 +55,7 @@ pub(crate) fn deadlock(machine: &Machine, host: &dyn HostSide) -> Error {
     Error::transfer(keys, chain.message(&waiters, &host_waits))
 }
 
-impl Chain<'_> {
+impl WaitChain<'_> {
     /// The chain, then the waits and the queued values that are not part of it.
     fn message(&self, waiters: &[Waiter], host_waits: &[HostWait]) -> String {
         let elapsed = self.machine.now() - self.machine.step_start();

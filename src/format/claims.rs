@@ -18,7 +18,7 @@ struct Claim {
     /// Such as `the model` or `--json`.
     role: String,
     typed: PathBuf,
-    place: Place,
+    place: RealPath,
     is_input: bool,
     /// Of a folder, only the files whose names begin so. If empty, all of it.
     prefix: &'static str,
@@ -26,18 +26,18 @@ struct Claim {
 
 /// Where a path leads.
 #[derive(Clone)]
-struct Place {
+struct RealPath {
     real: PathBuf,
     /// Hard links share it. A file that doesn't exist yet has none.
     identity: Option<(u64, u64)>,
 }
 
-impl Place {
-    fn of(path: &Path) -> Place {
-        Place { real: resolved(path), identity: path.metadata().ok().as_ref().and_then(identity) }
+impl RealPath {
+    fn of(path: &Path) -> RealPath {
+        RealPath { real: resolved(path), identity: path.metadata().ok().as_ref().and_then(identity) }
     }
 
-    fn is(&self, other: &Place) -> bool {
+    fn is(&self, other: &RealPath) -> bool {
         self.real == other.real || self.identity.is_some() && self.identity == other.identity
     }
 }
@@ -61,7 +61,7 @@ impl Claims {
         self.0.push(Claim {
             role: role.into(),
             typed: path.into(),
-            place: Place::of(path),
+            place: RealPath::of(path),
             is_input: true,
             prefix: "",
         });
@@ -84,7 +84,7 @@ impl Claims {
     }
 
     fn unopposed(&self, role: &str, path: &Path, prefix: &'static str) -> Result<Claim> {
-        let claim = Claim { role: role.into(), typed: path.into(), place: Place::of(path), is_input: false, prefix };
+        let claim = Claim { role: role.into(), typed: path.into(), place: RealPath::of(path), is_input: false, prefix };
         let is_shared = path.metadata().is_ok_and(|it| takes_any_number(&it));
         let Some(other) = self.0.iter().find(|other| !is_shared && other.overlaps(&claim)) else { return Ok(claim) };
         let (path, other_role, other_path) = (path.display(), &other.role, other.typed.display());
@@ -98,7 +98,7 @@ impl Claims {
 }
 
 pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
-    Place::of(one).is(&Place::of(other))
+    RealPath::of(one).is(&RealPath::of(other))
 }
 
 /// The path without links and `..`. Its file need not exist, nor the file that a link names.

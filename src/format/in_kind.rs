@@ -18,19 +18,19 @@ use crate::graph::listing::looks_like_listing;
 const GRAPH_DEF: (u32, &str) = (2, "graph_def");
 
 /// A kind of message within a GraphDef.
-struct Kind {
+struct MessageKind {
     /// The numbers that lead from it to its name.
     name: &'static [u32],
     /// The fields that tpusim writes, or that would be stale if it changed.
     written: &'static [u32],
     /// The fields that hold named messages.
-    parts: &'static [(u32, &'static Kind)],
+    parts: &'static [(u32, &'static MessageKind)],
 }
 
-const NODE: Kind = Kind { name: &[1], written: &[1, 2, 3, 4, 5, 6, 7], parts: &[] };
-const FUNCTION: Kind = Kind { name: &[1, 1], written: &[1, 3, 4, 5, 6, 7, 8], parts: &[(3, &NODE)] };
-const LIBRARY: Kind = Kind { name: &[], written: &[1, 2, 3], parts: &[(1, &FUNCTION)] };
-const GRAPH: Kind = Kind { name: &[], written: &[1, 2, 4], parts: &[(1, &NODE), (2, &LIBRARY)] };
+const NODE: MessageKind = MessageKind { name: &[1], written: &[1, 2, 3, 4, 5, 6, 7], parts: &[] };
+const FUNCTION: MessageKind = MessageKind { name: &[1, 1], written: &[1, 3, 4, 5, 6, 7, 8], parts: &[(3, &NODE)] };
+const LIBRARY: MessageKind = MessageKind { name: &[], written: &[1, 2, 3], parts: &[(1, &FUNCTION)] };
+const GRAPH: MessageKind = MessageKind { name: &[], written: &[1, 2, 4], parts: &[(1, &NODE), (2, &LIBRARY)] };
 
 /// The MetaGraphDef with this program for its graph.
 pub(super) fn in_meta_graph(meta: &[u8], syntax: Syntax, program: &Program) -> Result<Vec<u8>> {
@@ -54,7 +54,7 @@ fn in_graph(older: &[u8], syntax: Syntax, program: &Program) -> Result<Vec<u8>> 
 }
 
 /// `known` is `older` as tpusim writes it.
-fn merged(kind: &Kind, older: &[u8], known: &[u8], newer: &[u8]) -> Result<Vec<u8>> {
+fn merged(kind: &MessageKind, older: &[u8], known: &[u8], newer: &[u8]) -> Result<Vec<u8>> {
     if newer == known {
         return Ok(older.into());
     }
@@ -75,7 +75,7 @@ fn merged(kind: &Kind, older: &[u8], known: &[u8], newer: &[u8]) -> Result<Vec<u
 }
 
 /// Pieces of one name are joined, as a reader of protobuf would.
-fn by_name<'a>(message: &'a [u8], number: u32, kind: &Kind) -> Result<FxHashMap<&'a [u8], Vec<u8>>> {
+fn by_name<'a>(message: &'a [u8], number: u32, kind: &MessageKind) -> Result<FxHashMap<&'a [u8], Vec<u8>>> {
     let mut parts = FxHashMap::<_, Vec<u8>>::default();
     for (_, field) in binary_fields(message)?.into_iter().filter(|&(own, _)| own == number) {
         let part = payload(field)?;
@@ -84,7 +84,7 @@ fn by_name<'a>(message: &'a [u8], number: u32, kind: &Kind) -> Result<FxHashMap<
     Ok(parts)
 }
 
-fn name_of<'a>(message: &'a [u8], kind: &Kind) -> Result<&'a [u8]> {
+fn name_of<'a>(message: &'a [u8], kind: &MessageKind) -> Result<&'a [u8]> {
     let step = |message: &'a [u8], number: &u32| {
         binary_fields(message)?
             .into_iter()

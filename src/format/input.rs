@@ -27,9 +27,9 @@ impl ReadOptions {
     }
 }
 
-pub(super) trait Source: Read + Seek {}
+pub(super) trait Seekable: Read + Seek {}
 
-impl<T: Read + Seek> Source for T {}
+impl<T: Read + Seek> Seekable for T {}
 
 pub(super) fn io_error(error: io::Error) -> Error {
     match error.kind() {
@@ -39,10 +39,10 @@ pub(super) fn io_error(error: io::Error) -> Error {
 }
 
 /// The content of a file, decompressed if need be, and its size.
-pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<(Box<dyn Source>, u64)> {
+pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<(Box<dyn Seekable>, u64)> {
     let file = File::open(path).map_err(|error| open_error(path, error))?;
     let metadata = file.metadata().map_err(io_error)?;
-    let (mut source, size): (Box<dyn Source>, _) = if metadata.is_file() {
+    let (mut source, size): (Box<dyn Seekable>, _) = if metadata.is_file() {
         (Box::new(BufReader::new(file)), metadata.len())
     } else if metadata.is_dir() {
         bail!("this is a folder, and a file is needed")
@@ -75,13 +75,13 @@ pub(super) fn read_all(mut source: impl Read, size: u64) -> Result<Vec<u8>> {
 }
 
 /// Leaves the source at its start.
-pub(super) fn starts_with(source: &mut dyn Source, magic: &[u8]) -> Result<bool> {
+pub(super) fn starts_with(source: &mut dyn Seekable, magic: &[u8]) -> Result<bool> {
     let mut start = Vec::new();
     source.take(magic.len() as u64).read_to_end(&mut start).and_then(|_| source.rewind()).map_err(io_error)?;
     Ok(start == magic)
 }
 
-pub(super) fn refuse_lfs_pointer(source: &mut dyn Source) -> Result<()> {
+pub(super) fn refuse_lfs_pointer(source: &mut dyn Seekable) -> Result<()> {
     if starts_with(source, LFS_POINTER)? {
         bail!("{LFS_ADVICE}");
     }

@@ -61,7 +61,7 @@ pub(crate) fn holds_model(path: &Path) -> bool {
             Some(text) => parse_text(&text)?,
             None => parse_binary(&bytes)?,
         };
-        Ok::<_, Error>(!matches!(model, Model::Meta(meta) if !has_ops(&meta)))
+        Ok::<_, Error>(!matches!(model, ModelMessage::Meta(meta) if !has_ops(&meta)))
     };
     path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST_BYTES) && look().unwrap_or(false)
 }
@@ -115,8 +115,8 @@ pub(super) fn load_bytes(bytes: Bytes, folder: &Path, options: &ReadOptions) -> 
     };
     drop(bytes);
     let graph = match message {
-        Model::Saved(model) => SavedGraph::from_saved_model(model, content, syntax, folder, &options.tags)?,
-        Model::Meta(meta) => {
+        ModelMessage::Saved(model) => SavedGraph::from_saved_model(model, content, syntax, folder, &options.tags)?,
+        ModelMessage::Meta(meta) => {
             drop(content);
             SavedGraph::from_meta_graph(*meta)?
         }
@@ -142,24 +142,24 @@ pub(super) fn as_text(bytes: &Bytes) -> Option<Bytes> {
     }
 }
 
-enum Model {
+enum ModelMessage {
     Saved(SavedModel),
     Meta(Box<MetaGraphDef>),
 }
 
-impl Model {
-    fn of_graph(graph_def: GraphDef) -> Option<Model> {
+impl ModelMessage {
+    fn of_graph(graph_def: GraphDef) -> Option<ModelMessage> {
         let has_functions = graph_def.library.as_ref().is_some_and(|library| !library.function.is_empty());
         (has_functions || graph_def.node.first().is_some_and(|node| node.clone().decode().is_ok()))
-            .then(|| Model::Meta(Box::new(MetaGraphDef { graph_def, ..MetaGraphDef::default() })))
+            .then(|| ModelMessage::Meta(Box::new(MetaGraphDef { graph_def, ..MetaGraphDef::default() })))
     }
 
-    fn of_meta_graph(meta: MetaGraphDef) -> Option<Model> {
-        has_ops(&meta).then(|| Model::Meta(Box::new(meta)))
+    fn of_meta_graph(meta: MetaGraphDef) -> Option<ModelMessage> {
+        has_ops(&meta).then(|| ModelMessage::Meta(Box::new(meta)))
     }
 
-    fn of_saved_model(model: SavedModel) -> Option<Model> {
-        model.meta_graphs.iter().any(has_ops).then_some(Model::Saved(model))
+    fn of_saved_model(model: SavedModel) -> Option<ModelMessage> {
+        model.meta_graphs.iter().any(has_ops).then_some(ModelMessage::Saved(model))
     }
 }
 
@@ -169,17 +169,17 @@ pub(super) fn has_ops(meta: &MetaGraphDef) -> bool {
 }
 
 /// The three messages have no field name in common, so text of one is an empty message of the others.
-fn model_in_text(text: &[u8]) -> Result<Option<Model>> {
-    if let Some(model) = Model::of_graph(Message::from_text(text)?) {
+fn model_in_text(text: &[u8]) -> Result<Option<ModelMessage>> {
+    if let Some(model) = ModelMessage::of_graph(Message::from_text(text)?) {
         return Ok(Some(model));
     }
-    match Model::of_saved_model(Message::from_text(text)?) {
-        None => Ok(Model::of_meta_graph(Message::from_text(text)?)),
+    match ModelMessage::of_saved_model(Message::from_text(text)?) {
+        None => Ok(ModelMessage::of_meta_graph(Message::from_text(text)?)),
         model => Ok(model),
     }
 }
 
-fn parse_text(text: &[u8]) -> Result<Model> {
+fn parse_text(text: &[u8]) -> Result<ModelMessage> {
     let has_graph_field =
         || text.split(|byte| !byte.is_ascii_alphabetic()).any(|word| word == b"node" || word == b"library");
     match model_in_text(text) {
@@ -193,12 +193,12 @@ fn parse_text(text: &[u8]) -> Result<Model> {
 /// Of messages within messages: the limit of prost, whose error doesn't say in its type that this was the cause.
 const MOST_LEVELS: usize = 100;
 
-fn parse_binary(bytes: &Bytes) -> Result<Model> {
-    let saved = || Message::from_binary(bytes.clone()).ok().and_then(Model::of_saved_model);
-    let meta = || Message::from_binary(bytes.clone()).ok().and_then(Model::of_meta_graph);
+fn parse_binary(bytes: &Bytes) -> Result<ModelMessage> {
+    let saved = || Message::from_binary(bytes.clone()).ok().and_then(ModelMessage::of_saved_model);
+    let meta = || Message::from_binary(bytes.clone()).ok().and_then(ModelMessage::of_meta_graph);
     let graph = saved()
         .or_else(meta)
-        .map_or_else(|| Message::from_binary(bytes.clone()).map(Model::of_graph), |model| Ok(Some(model)));
+        .map_or_else(|| Message::from_binary(bytes.clone()).map(ModelMessage::of_graph), |model| Ok(Some(model)));
     let detail = match graph {
         Ok(Some(model)) => return Ok(model),
         Ok(None) => "it holds no graph",

@@ -7,7 +7,7 @@ use tpusim_tensor::{Setting, Tensor};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::input::{self, ReadOptions, Source, io_error};
+use super::input::{self, ReadOptions, Seekable, io_error};
 use super::npy;
 use crate::error::bail;
 use crate::{Error, Result};
@@ -49,7 +49,7 @@ fn read(path: &Path, options: &ReadOptions) -> Result<Arrays> {
     arrays.map_err(|error| error.within(path.display()))
 }
 
-pub(super) fn read_archive(source: impl Source, size: u64, options: &ReadOptions) -> Result<Vec<(String, Tensor)>> {
+pub(super) fn read_archive(source: impl Seekable, size: u64, options: &ReadOptions) -> Result<Vec<(String, Tensor)>> {
     let damaged = |error| Error::invalid(format!("the archive is damaged or truncated ({error})"));
     let mut archive = ZipArchive::new(source).map_err(damaged)?;
     let (mut arrays, mut unpacked) = (Vec::new(), 0_u64);

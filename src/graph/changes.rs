@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Attr, Function, Name, Node, Program};
 
 /// A program as it was at one moment. Code that changes nothing must borrow no node mutably, and replace no function.
-pub(crate) struct Watch {
+pub(crate) struct ChangeWatch {
     /// `Arc::make_mut` moves a function that has a weak reference, so any edit gives it another address.
     functions: FxHashMap<Name, Weak<Function>>,
 }
@@ -18,11 +18,11 @@ pub(crate) struct Changes {
     edited_or_removed: FxHashSet<Name>,
 }
 
-impl Watch {
-    pub fn start(program: &mut Program) -> Watch {
+impl ChangeWatch {
+    pub fn start(program: &mut Program) -> ChangeWatch {
         program.graph.mark_untouched();
         let functions = program.library.iter().map(|(name, function)| (name.clone(), Arc::downgrade(function)));
-        Watch { functions: functions.collect() }
+        ChangeWatch { functions: functions.collect() }
     }
 
     pub fn changes(self, program: &Program) -> Changes {

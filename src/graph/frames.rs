@@ -17,7 +17,7 @@ impl FrameId {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Frame {
+pub(crate) struct LoopFrame {
     /// The `frame_name` of its `Enter` nodes; empty for the root.
     pub name: Name,
     /// The root is its own parent.
@@ -29,7 +29,7 @@ pub(crate) struct Frame {
 #[derive(Clone, Debug)]
 pub(crate) struct Frames {
     /// A loop comes after the loop that holds it.
-    pub frames: PrimaryMap<FrameId, Frame>,
+    pub frames: PrimaryMap<FrameId, LoopFrame>,
     of_node: SecondaryMap<NodeId, FrameId>,
 }
 
@@ -44,14 +44,14 @@ pub(crate) fn is_exit(node: &Node) -> bool {
 impl Frames {
     /// Fails if a node has sources in different frames.
     pub fn find(graph: &Graph) -> Result<Frames> {
-        let mut found = Frames { frames: [Frame::default()].into_iter().collect(), of_node: SecondaryMap::new() };
+        let mut found = Frames { frames: [LoopFrame::default()].into_iter().collect(), of_node: SecondaryMap::new() };
         let mut by_name = FxHashMap::default();
         for id in topological_order(graph)? {
             let node = &graph[id];
             let mut frame = found.of_sources(graph, node)?;
             if is_enter(node) {
                 let name: Name = node.attrs.get::<&str>("frame_name").map_err(|error| error.within(node))?.into();
-                let inner = || Frame { name: name.clone(), parent: frame, nodes: Vec::new() };
+                let inner = || LoopFrame { name: name.clone(), parent: frame, nodes: Vec::new() };
                 frame = *by_name.entry((frame, name.clone())).or_insert_with(|| found.frames.push(inner()));
             } else if is_exit(node) && frame == FrameId::ROOT {
                 bail!("{node} leaves a loop, but is not in one");

@@ -27,7 +27,7 @@ pub(crate) use arena::Graph;
 pub(crate) use attr::{Attr, FromAttr, FunctionRef};
 pub(crate) use attrs::{Attrs, AttrsMemo};
 pub(crate) use calls::{CallKind, Callees, callees_first, functions_of};
-pub(crate) use changes::Watch;
+pub(crate) use changes::ChangeWatch;
 pub(crate) use deferred::{DeferredTensor, LargeConstant};
 pub(crate) use findings::Findings;
 pub(crate) use frames::{FrameId, Frames, is_enter, is_exit};

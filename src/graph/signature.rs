@@ -14,15 +14,15 @@ use crate::{Error, Result};
 const MAX_EDGES: usize = 1 << 20;
 
 /// An op's line of the table, which is parsed when it is first needed.
-type Line = (&'static str, OnceLock<Box<Signature>>);
+type TableLine = (&'static str, OnceLock<Box<OpSignature>>);
 
-static TABLE: LazyLock<FxHashMap<&str, Line>> = LazyLock::new(|| {
+static TABLE: LazyLock<FxHashMap<&str, TableLine>> = LazyLock::new(|| {
     let lines = include_str!("signatures.txt").lines().filter(|line| !line.starts_with('#'));
     lines.filter_map(|line| line.split_once('|')).map(|(op, facts)| (op, (facts, OnceLock::new()))).collect()
 });
 
 #[derive(Debug)]
-pub(crate) struct Signature {
+pub(crate) struct OpSignature {
     pub is_stateful: bool,
     pub inputs: Vec<Arg>,
     pub outputs: Vec<Arg>,
@@ -46,9 +46,9 @@ enum ArgTypes {
     ListAttr(&'static str),
 }
 
-pub(crate) fn find(op: &str) -> Option<&'static Signature> {
+pub(crate) fn find(op: &str) -> Option<&'static OpSignature> {
     let (facts, parsed) = TABLE.get(op)?;
-    Some(parsed.get_or_init(|| Box::new(Signature::parse(facts).expect("the table of signatures is well formed"))))
+    Some(parsed.get_or_init(|| Box::new(OpSignature::parse(facts).expect("the table of signatures is well formed"))))
 }
 
 pub(crate) fn is_known(op: &str) -> bool {
@@ -64,14 +64,14 @@ pub(crate) fn fill_defaults(node: &mut Node) {
     }
 }
 
-impl Signature {
-    fn parse(facts: &'static str) -> Option<Signature> {
+impl OpSignature {
+    fn parse(facts: &'static str) -> Option<OpSignature> {
         let mut columns = facts.split('|').map(str::split_ascii_whitespace);
         let default = |text: &'static str| {
             let (name, value) = text.split_once('=')?;
             Some((Name::new_static(name), parse_literal(value)?))
         };
-        Some(Signature {
+        Some(OpSignature {
             is_stateful: columns.next()?.next().is_some(),
             inputs: columns.next()?.map(Arg::parse).collect::<Option<_>>()?,
             outputs: columns.next()?.map(Arg::parse).collect::<Option<_>>()?,
@@ -194,7 +194,7 @@ fn locate<'a>(args: &'a [Arg], attrs: &Attrs, mut slot: usize) -> Result<Option<
 
 /// What a node's op names.
 pub(crate) enum Definition<'a> {
-    Op(&'static Signature),
+    Op(&'static OpSignature),
     Function(&'a Function),
 }
 
@@ -281,7 +281,7 @@ mod tests {
     fn every_line_of_the_table_parses() {
         assert!(TABLE.len() > 1500);
         for (op, (facts, _)) in TABLE.iter() {
-            assert!(Signature::parse(facts).is_some(), "{op}");
+            assert!(OpSignature::parse(facts).is_some(), "{op}");
         }
     }
 

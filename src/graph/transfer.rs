@@ -23,18 +23,18 @@ pub(crate) struct End<'a> {
     pub first: usize,
     /// An infeed or outfeed, whose values all share one channel.
     pub is_feed: bool,
-    values: Values,
+    values: TypesAttribute,
 }
 
 /// The attribute that states the types.
 #[derive(Clone, Copy)]
-enum Values {
+enum TypesAttribute {
     One(&'static str),
     Listed(&'static str),
 }
 
 /// Where an op has its key.
-enum Key {
+enum KeySource {
     Feed,
     /// In this attribute if it is set, else in `key`.
     Shared(&'static str),
@@ -45,9 +45,9 @@ enum Key {
 impl<'a> End<'a> {
     /// None for most ops. Of two, the send comes first.
     pub fn of(node: &'a Node) -> SmallVec<[End<'a>; 2]> {
-        use Key::{Feed, OfValue, Shared};
+        use KeySource::{Feed, OfValue, Shared};
         use Side::{Device, Host};
-        use Values::{Listed, One};
+        use TypesAttribute::{Listed, One};
         let end = |side, direction, key, values| End::new(node, side, direction, key, values);
         smallvec![match &*node.op {
             "XlaHostCompute" | "_XlaHostComputeMlir" => {
@@ -70,12 +70,12 @@ impl<'a> End<'a> {
         }]
     }
 
-    fn new(node: &'a Node, side: Side, direction: Direction, key: Key, values: Values) -> End<'a> {
+    fn new(node: &'a Node, side: Side, direction: Direction, key: KeySource, values: TypesAttribute) -> End<'a> {
         let stated = |own| node.mark(own).or(node.mark("key")).cloned().unwrap_or_default();
         let (is_feed, (key, first)) = match key {
-            Key::Feed => (true, (direction.feed_key().into(), 0)),
-            Key::Shared(own) => (false, (stated(own), 0)),
-            Key::OfValue => {
+            KeySource::Feed => (true, (direction.feed_key().into(), 0)),
+            KeySource::Shared(own) => (false, (stated(own), 0)),
+            KeySource::OfValue => {
                 let name = ValueName::parse(&stated("key"), direction);
                 (false, (name.key, name.index))
             }
@@ -89,7 +89,7 @@ impl<'a> End<'a> {
 
     /// Whether it lists its values, even if there is one. A feed's then travel as a tuple.
     pub fn is_list(&self) -> bool {
-        matches!(self.values, Values::Listed(_))
+        matches!(self.values, TypesAttribute::Listed(_))
     }
 
     pub fn value_name(&self, number: usize) -> ValueName {
@@ -107,8 +107,8 @@ impl<'a> End<'a> {
 
     fn stated_types<T: FromAttr<'a>>(&self) -> Result<Vec<T>> {
         match self.values {
-            Values::One(attr) => Ok(vec![self.node.attrs.get(attr)?]),
-            Values::Listed(attr) => self.node.attrs.get(attr),
+            TypesAttribute::One(attr) => Ok(vec![self.node.attrs.get(attr)?]),
+            TypesAttribute::Listed(attr) => self.node.attrs.get(attr),
         }
     }
 
@@ -116,8 +116,8 @@ impl<'a> End<'a> {
     pub fn shapes(&self) -> Vec<&'a PartialShape> {
         match self.values {
             _ if self.is_send() => Vec::new(),
-            Values::One(_) => Vec::from_iter(self.node.attrs.get("shape").ok()),
-            Values::Listed(_) => self.node.attrs.get("shapes").unwrap_or_default(),
+            TypesAttribute::One(_) => Vec::from_iter(self.node.attrs.get("shape").ok()),
+            TypesAttribute::Listed(_) => self.node.attrs.get("shapes").unwrap_or_default(),
         }
     }
 

@@ -11,16 +11,16 @@ use tpusim_tensor::limit::tensor_size;
 use super::{Needs, Surroundings};
 use crate::division::Division;
 use crate::graph::{Library, Name};
-use crate::lower::{self, Argument, Lowered, Parameter, Request};
-use crate::model::Source;
+use crate::lower::{self, Argument, Lowered, LoweringRequest, Parameter};
+use crate::model::ModuleSource;
 use crate::ops::Value;
-use crate::plan::Cluster;
+use crate::plan::PlannedCluster;
 use crate::session::{Executable, Session, Wanted};
 use crate::{Options, Result};
 
 /// A cluster's module, and how the arguments and results of a launch map to it.
 pub(super) struct Lowering {
-    source: Source,
+    source: ModuleSource,
     module: Module,
     /// If a replica's cores share the work.
     pub division: Option<Division>,
@@ -34,18 +34,18 @@ pub(super) struct Lowering {
 /// One graph's clusters as they have been lowered so far. That depends on no chip.
 #[derive(Default)]
 pub(crate) struct Compiler {
-    cache: Mutex<Cache>,
+    cache: Mutex<LoweredClusters>,
     untimed: OnceLock<String>,
 }
 
 #[derive(Default)]
-struct Cache {
-    variants: FxHashMap<Key, Variants>,
+struct LoweredClusters {
+    variants: FxHashMap<ClusterKey, Variants>,
     notes: BTreeSet<String>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct ClusterKey {
     function: Name,
     replicas: usize,
     arguments: Vec<Argument>,
@@ -78,7 +78,7 @@ impl Compiler {
 
     pub(super) fn compile(
         &self,
-        cluster: &Cluster,
+        cluster: &PlannedCluster,
         inputs: &[Value],
         input_name: &dyn Fn(usize) -> Name,
         Surroundings { plans, needs, .. }: Surroundings<'_>,
@@ -97,28 +97,29 @@ impl Compiler {
 
     fn lower(
         &self,
-        cluster: &Cluster,
+        cluster: &PlannedCluster,
         inputs: &[Value],
         input_name: &dyn Fn(usize) -> Name,
         library: &Library,
         options: &Options,
     ) -> Result<Arc<Lowering>> {
         let (function, replicas) = (&cluster.function, cluster.replicas());
-        let key = Key { function: function.name.clone(), replicas, arguments: inputs.iter().map(argument).collect() };
+        let key =
+            ClusterKey { function: function.name.clone(), replicas, arguments: inputs.iter().map(argument).collect() };
         let values: Vec<Option<&Tensor>> = inputs.iter().map(|input| input.tensor().ok()).collect();
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache.variants.get(&key).and_then(|all| all.by_values.get(&all.values(&values))) {
             return Ok(known.clone());
         }
         let (args, limits) = (&key.arguments, &options.limits);
-        let request = Request { library, function, args, values: &values, replicas, limits, is_divided: false };
+        let request = LoweringRequest { library, function, args, values: &values, replicas, limits, is_divided: false };
         let lowered = lower::lower(request)?;
         cache.notes.extend(notes(&lowered, input_name));
         let division = self.divide(cluster, request, options, &mut cache.notes)?;
         let Lowered { module, parameters, results, updated_variables, compiled_in, .. } = lowered;
         let result_shapes = module.entry().result_shape().arrays().into_iter().cloned().collect();
         let lowering = Arc::new(Lowering {
-            source: Source::new(),
+            source: ModuleSource::new(),
             module,
             division,
             result_shapes,
@@ -135,14 +136,14 @@ impl Compiler {
     /// Where the partitioner can't divide the work, a replica's first core does all of it, for the values alone.
     fn divide(
         &self,
-        cluster: &Cluster,
-        request: Request,
+        cluster: &PlannedCluster,
+        request: LoweringRequest,
         options: &Options,
         notes: &mut BTreeSet<String>,
     ) -> Result<Option<Division>> {
         let Some(spread) = cluster.spread(request.library)? else { return Ok(None) };
         let divide = || {
-            let module = lower::lower(Request { is_divided: true, ..request })?.module;
+            let module = lower::lower(LoweringRequest { is_divided: true, ..request })?.module;
             lower::check_divisible(&module)?;
             Division::among(cluster.cores_per_replica, &module, options)
         };

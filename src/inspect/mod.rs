@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::Loaded;
 use crate::report::{Direction, FORMAT};
 pub use crate::wiring::Finding;
-use crate::wiring::{End, Side, Wiring};
+use crate::wiring::{Side, WiredEnd, Wiring};
 use crate::{Model, Options, Result};
 
 /// The answer of `tpusim inspect`.
@@ -165,7 +165,7 @@ impl Model {
 
 impl Inspection {
     fn with_wiring(self, wiring: &Wiring) -> Inspection {
-        let mut by_channel = IndexMap::<_, Vec<&End>>::new();
+        let mut by_channel = IndexMap::<_, Vec<&WiredEnd>>::new();
         for end in wiring.ends.iter().filter(|end| !end.values.is_empty()) {
             by_channel.entry((&end.key, end.direction)).or_default().push(end);
         }
@@ -174,7 +174,7 @@ impl Inspection {
     }
 }
 
-fn channel(ends: &[&End]) -> ChannelInfo {
+fn channel(ends: &[&WiredEnd]) -> ChannelInfo {
     let first_on = |side| ends.iter().find(|end| end.side == side).map(|end| end.who.clone());
     // Whichever end knows a value's shape has the last word.
     let mut numbered = Vec::from_iter(ends.iter().flat_map(|end| end.numbered()));

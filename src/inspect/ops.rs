@@ -9,7 +9,7 @@ use crate::ops;
 use crate::rewrite::{needs_host, replicas_and_cores};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
+enum RunsOn {
     /// On the host, before the first step.
     Preparation,
     Host,
@@ -28,8 +28,8 @@ pub(super) struct Census {
 struct Walk<'a> {
     library: &'a Library,
     soft_placement: Option<bool>,
-    seen: FxHashSet<(&'a Name, Place)>,
-    pending: Vec<(&'a Name, Place)>,
+    seen: FxHashSet<(&'a Name, RunsOn)>,
+    pending: Vec<(&'a Name, RunsOn)>,
     census: Census,
 }
 
@@ -37,8 +37,8 @@ impl Census {
     pub fn take(program: &Program, step: &[NodeId], preparations: &[NodeId], soft_placement: Option<bool>) -> Census {
         let (library, (seen, pending, census)) = (&program.library, Default::default());
         let mut walk = Walk { library, soft_placement, seen, pending, census };
-        walk.graph(&program.graph, "", step.to_vec(), Place::Host);
-        walk.graph(&program.graph, "", preparations.to_vec(), Place::Preparation);
+        walk.graph(&program.graph, "", step.to_vec(), RunsOn::Host);
+        walk.graph(&program.graph, "", preparations.to_vec(), RunsOn::Preparation);
         while let Some((name, place)) = walk.pending.pop() {
             let function = &library[name];
             let stateful = function.body.iter().filter(|(_, node)| node.is_stateful()).map(|(id, _)| id);
@@ -63,7 +63,7 @@ fn cluster_of(node: &Node) -> Option<&Name> {
 }
 
 impl<'a> Walk<'a> {
-    fn graph(&mut self, graph: &'a Graph, suffix: &str, roots: Vec<NodeId>, place: Place) {
+    fn graph(&mut self, graph: &'a Graph, suffix: &str, roots: Vec<NodeId>, place: RunsOn) {
         // A cluster that runs at all has all its effects.
         let (mut effects, mut soft) = (FxHashMap::<&Name, Vec<NodeId>>::default(), FxHashSet::default());
         for (id, node) in graph.iter() {
@@ -79,9 +79,9 @@ impl<'a> Walk<'a> {
         });
         for (_, node) in graph.iter().filter(|&(id, _)| live.contains(id)) {
             let place = match cluster_of(node) {
-                _ if node.region().is_some() => Place::Host,
-                Some(cluster) if !matches!(place, Place::Device { .. }) => {
-                    Place::Device { is_soft: soft.contains(cluster) }
+                _ if node.region().is_some() => RunsOn::Host,
+                Some(cluster) if !matches!(place, RunsOn::Device { .. }) => {
+                    RunsOn::Device { is_soft: soft.contains(cluster) }
                 }
                 _ => place,
             };
@@ -89,7 +89,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn node(&mut self, graph: &Graph, node: &Node, suffix: &str, place: Place) {
+    fn node(&mut self, graph: &Graph, node: &Node, suffix: &str, place: RunsOn) {
         if let (true, Ok((replicas, cores_per_replica))) = (is_head(node), replicas_and_cores(node)) {
             let name = cluster_of(node).unwrap_or(node.name()).to_string();
             self.census.clusters.push(ClusterInfo { name, replicas, cores_per_replica });
@@ -106,7 +106,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn problem(graph: &Graph, node: &Node, library: &Library, place: Place) -> Option<Problem> {
+fn problem(graph: &Graph, node: &Node, library: &Library, place: RunsOn) -> Option<Problem> {
     let op = node.op.strip_prefix("Ref").unwrap_or(&node.op);
     let is_wiring = matches!(op, "_Arg" | "_Retval" | "TPUExecute" | marks::INPUT_OP | marks::OUTPUT_OP);
     if is_wiring || is_head(node) || op.starts_with("Placeholder") || node.call_kind(library).is_some() {
@@ -118,11 +118,11 @@ fn problem(graph: &Graph, node: &Node, library: &Library, place: Place) -> Optio
     // A cluster is handed its variables, so their declarations stay outside at no cost.
     let declares_variable = matches!(op, "VarHandleOp" | "VariableV2" | "Variable");
     match place {
-        Place::Device { is_soft } => {
+        RunsOn::Device { is_soft } => {
             needs_host(graph, node, library).then_some(if is_soft { Problem::MovedToHost } else { Problem::NeedsHost })
         }
         _ if !definition.support.host => Some(Problem::NeedsTpu),
-        Place::Host if !declares_variable && needs_host(graph, node, library) => Some(Problem::HostOnly),
+        RunsOn::Host if !declares_variable && needs_host(graph, node, library) => Some(Problem::HostOnly),
         _ => None,
     }
 }

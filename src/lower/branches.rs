@@ -6,12 +6,12 @@ use super::tokens::{self, Token};
 use super::tracer::Tracer;
 use crate::error::bail;
 use crate::graph::{CallKind, Callees, FunctionRef, Node};
-use crate::ops::{self, Block, Item, Val};
+use crate::ops::{self, Item, TapeBlock, Val};
 use crate::{Error, Result};
 
 /// A branch that has been built.
-struct Branch {
-    block: Block,
+struct BuiltBranch {
+    block: TapeBlock,
     /// Its results, then the contents of all cells.
     state: Vec<Item>,
     token: Token,
@@ -39,7 +39,7 @@ impl<'a> Tracer<'a> {
         }
 
         let branches = callees.functions.iter().map(|callee| self.branch(callee, args, token));
-        let branches: Vec<Branch> = branches.collect::<Result<_>>()?;
+        let branches: Vec<BuiltBranch> = branches.collect::<Result<_>>()?;
         self.builder.set_origin(node.user_name());
         self.join_branches(node, selector, branches, token)
     }
@@ -49,7 +49,7 @@ impl<'a> Tracer<'a> {
         &mut self,
         node: &Node,
         selector: Val<'a>,
-        mut branches: Vec<Branch>,
+        mut branches: Vec<BuiltBranch>,
         token: Token,
     ) -> Result<(Vec<Item>, Token)> {
         let slots = branches[0].state.len();
@@ -74,7 +74,7 @@ impl<'a> Tracer<'a> {
             branch.block.set_results(results);
         }
 
-        let blocks: Vec<Block> = branches.into_iter().map(|branch| branch.block).collect();
+        let blocks: Vec<TapeBlock> = branches.into_iter().map(|branch| branch.block).collect();
         let mut chosen = self.builder.finish_branches(selector, &blocks)?.into_iter();
         let mut state = Vec::new();
         for (form, settled) in forms {
@@ -100,10 +100,10 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn branch(&mut self, callee: &FunctionRef, args: &[Item], token: Token) -> Result<Branch> {
+    fn branch(&mut self, callee: &FunctionRef, args: &[Item], token: Token) -> Result<BuiltBranch> {
         let (block, built) = self.block(|tracer| tracer.call(callee, args, token));
         let (state, token) = built?;
-        Ok(Branch { block, state, token })
+        Ok(BuiltBranch { block, state, token })
     }
 
     /// Builds a branch, or a part of a loop, and leaves the cells as they were. What `build` gives is followed by the
@@ -111,7 +111,7 @@ impl<'a> Tracer<'a> {
     pub fn block(
         &mut self,
         build: impl FnOnce(&mut Self) -> Result<(Vec<Item>, Token)>,
-    ) -> (Block, Result<(Vec<Item>, Token)>) {
+    ) -> (TapeBlock, Result<(Vec<Item>, Token)>) {
         let before = self.trace.cells.borrow().clone();
         let count = before.len();
         let last_uses = self.channels.as_mut().map(|channels| std::mem::take(&mut channels.last_uses));

@@ -3,7 +3,7 @@
 use tpusim_hlo::build::ModuleBuilder;
 use tpusim_hlo::{InstrId, Module, Op, Shape};
 
-use super::{Argument, Parameter, Request, lower};
+use super::{Argument, LoweringRequest, Parameter, lower};
 use crate::error::bail;
 use crate::graph::{FunctionRef, Library};
 use crate::ops::call_module::FunctionCompiler;
@@ -18,7 +18,7 @@ fn compile(function: &FunctionRef, shapes: &[Shape], around: FunctionCompiler<'_
         shapes.iter().map(|shape| shape.as_array().cloned().map_or(Argument::Absent, Argument::Tensor)).collect();
     let FunctionCompiler { library, limits, .. } = around;
     let lowered =
-        lower(Request { library, function, args: &args, values: &[], replicas: 1, limits, is_divided: false })?;
+        lower(LoweringRequest { library, function, args: &args, values: &[], replicas: 1, limits, is_divided: false })?;
 
     // The lowering leaves out the arguments that the function does not read.
     let mut builder = ModuleBuilder::default();

@@ -9,13 +9,13 @@ use super::tokens::{self, Token};
 use super::tracer::Tracer;
 use crate::error::bail;
 use crate::graph::{FunctionRef, Node};
-use crate::ops::{Block, Item, Val};
+use crate::ops::{Item, TapeBlock, Val};
 use crate::{Error, Result};
 
 /// How often a loop may be built. Each time settles the form of at least one more value.
 const MAX_ATTEMPTS: usize = 50;
 
-struct Loop<'n> {
+struct LoweredLoop<'n> {
     node: &'n Node,
     condition: &'n FunctionRef,
     body: &'n FunctionRef,
@@ -35,9 +35,9 @@ struct Trip<'a> {
     carried: Vec<Item>,
     carried_token: Val<'a>,
     carried_test: Val<'a>,
-    condition: Block,
+    condition: TapeBlock,
     condition_changes_cells: bool,
-    body: Block,
+    body: TapeBlock,
     next: Vec<Item>,
     next_token: Token,
     next_test: Option<Item>,
@@ -55,7 +55,7 @@ impl<'a> Tracer<'a> {
         let invariants = self.bodies.get(body)?;
         let init: Vec<Item> = inputs.iter().chain(self.trace.cells.borrow().iter()).cloned().collect();
         let is_fixed = (0..init.len()).map(|slot| slot < inputs.len() && invariants.is_invariant(slot)).collect();
-        let mut state = Loop { node, condition, body, args: inputs.len(), init, is_fixed, first_test: None };
+        let mut state = LoweredLoop { node, condition, body, args: inputs.len(), init, is_fixed, first_test: None };
         let mut fatal = self.faults.fatal.len();
         for _ in 0..MAX_ATTEMPTS {
             let trip = self.trip(&state)?;
@@ -72,7 +72,7 @@ impl<'a> Tracer<'a> {
         bail!("what it carries takes a new form on each trip, and a TPU needs it to keep one")
     }
 
-    fn trip(&mut self, state: &Loop) -> Result<Trip<'a>> {
+    fn trip(&mut self, state: &LoweredLoop) -> Result<Trip<'a>> {
         let builder = self.builder;
         let scope = builder.open();
         let placeholders = |(item, &is_fixed): (&Item, &bool)| {
@@ -113,7 +113,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Builds the condition, and gives its outcome as a `pred`.
-    fn test(&mut self, state: &Loop, args: &[Item], token: Token) -> Result<(Vec<Item>, Token)> {
+    fn test(&mut self, state: &LoweredLoop, args: &[Item], token: Token) -> Result<(Vec<Item>, Token)> {
         let (outcome, token) = self.call(state.condition, args, token)?;
         let [outcome] = &outcome[..] else { bail!("its condition `{}` must have one result", state.condition.name) };
         if let Some(fault) = outcome.fault() {
@@ -124,7 +124,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Builds the body, and after it the condition if that is rotated.
-    fn step(&mut self, state: &Loop, args: &[Item], token: Token) -> Result<(Vec<Item>, Token)> {
+    fn step(&mut self, state: &LoweredLoop, args: &[Item], token: Token) -> Result<(Vec<Item>, Token)> {
         let (mut next, mut token) = self.call(state.body, args, token)?;
         if next.len() != args.len() {
             bail!("its body `{}` takes {} values, but gives {}", state.body.name, args.len(), next.len());
@@ -137,7 +137,7 @@ impl<'a> Tracer<'a> {
         Ok((next, token))
     }
 
-    fn rotate(&mut self, state: &mut Loop, token: Token) -> Result<Token> {
+    fn rotate(&mut self, state: &mut LoweredLoop, token: Token) -> Result<Token> {
         let count = self.trace.cells.borrow().len();
         let (mut outcome, token) = self.test(state, &state.init[..state.args], token)?;
         self.trace.cells.borrow_mut().truncate(count);
@@ -147,7 +147,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Gives the initial state the form that a trip showed it to need. Says whether that changed anything.
-    fn widen(&self, state: &mut Loop, next: &[Item]) -> bool {
+    fn widen(&self, state: &mut LoweredLoop, next: &[Item]) -> bool {
         let mut is_changed = false;
         for ((init, is_fixed), next) in state.init.iter_mut().zip(&mut state.is_fixed).zip(next) {
             if *is_fixed || init.fault().or(next.fault()).is_some() {
@@ -166,7 +166,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// A value that a trip fails to give is missing from the start of the next. Says whether there was such a one.
-    fn spread_faults(&mut self, state: &mut Loop, next: &[Item]) -> bool {
+    fn spread_faults(&mut self, state: &mut LoweredLoop, next: &[Item]) -> bool {
         let mut is_changed = false;
         for (slot, next) in next.iter().enumerate() {
             let init = &mut state.init[slot];
@@ -185,7 +185,7 @@ impl<'a> Tracer<'a> {
         is_changed
     }
 
-    fn finish(&mut self, state: Loop, mut trip: Trip<'a>, token: Token) -> Result<(Vec<Item>, Token)> {
+    fn finish(&mut self, state: LoweredLoop, mut trip: Trip<'a>, token: Token) -> Result<(Vec<Item>, Token)> {
         let builder = self.builder;
         builder.set_origin(state.node.user_name());
         let is_carried = |slot: &usize| !state.is_fixed[*slot] && state.init[*slot].fault().is_none();

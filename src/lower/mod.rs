@@ -67,7 +67,7 @@ pub(crate) struct Lowered {
 
 /// A function and all that is known when it is launched.
 #[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
+pub(crate) struct LoweringRequest<'a> {
     pub library: &'a Library,
     pub function: &'a FunctionRef,
     pub args: &'a [Argument],
@@ -81,7 +81,7 @@ pub(crate) struct Request<'a> {
 
 /// Sizes that the device computes are bounded, as XLA has them. If some op cannot take that, the function is compiled
 /// for the sizes that these very arguments give.
-pub(crate) fn lower(request: Request) -> Result<Lowered> {
+pub(crate) fn lower(request: LoweringRequest) -> Result<Lowered> {
     lower_with(&Builder::new(Mode::Lower), request).or_else(|error| {
         let builder = Builder::new(Mode::Lower);
         builder.compile_sizes_in();
@@ -92,13 +92,13 @@ pub(crate) fn lower(request: Request) -> Result<Lowered> {
     })
 }
 
-fn lower_with(builder: &Builder, request: Request) -> Result<Lowered> {
-    let Request { library, function, args, values, replicas, limits, is_divided } = request;
+fn lower_with(builder: &Builder, request: LoweringRequest) -> Result<Lowered> {
+    let LoweringRequest { library, function, args, values, replicas, limits, is_divided } = request;
     let mut tracer = Tracer::new(builder, library, Trace::new(replicas, None), limits);
     tracer.placements = is_divided.then(Default::default);
     let mut inputs = Vec::new();
     for (index, argument) in args.iter().enumerate() {
-        inputs.push(Input::new(&tracer, Parameter::Argument(index), argument));
+        inputs.push(FunctionInput::new(&tracer, Parameter::Argument(index), argument));
     }
     for (index, (input, value)) in inputs.iter().zip(values).enumerate() {
         if let (Some(parameter), Some(value)) = (input.value, *value) {
@@ -108,7 +108,7 @@ fn lower_with(builder: &Builder, request: Request) -> Result<Lowered> {
     let items: Vec<Item> = inputs.iter().map(|input| input.item.clone()).collect();
     for node in random_nodes(library, function) {
         let state = Argument::Variable(ArrayShape::new(DType::U64, &[2]));
-        let stream = Input::new(&tracer, Parameter::Stream(node.clone()), &state);
+        let stream = FunctionInput::new(&tracer, Parameter::Stream(node.clone()), &state);
         tracer.streams.insert(node, stream.item.clone());
         inputs.push(stream);
     }
@@ -117,7 +117,7 @@ fn lower_with(builder: &Builder, request: Request) -> Result<Lowered> {
 
     let (mut outputs, _) = tracer.call(function, &items, None)?;
     let results = outputs.len();
-    let (updated, new_values): (Vec<&Input>, Vec<Item>) =
+    let (updated, new_values): (Vec<&FunctionInput>, Vec<Item>) =
         inputs.iter().filter_map(|input| Some((input, input.new_value(&tracer)?))).unzip();
     outputs.extend(new_values);
     tracer.faults.check(&outputs)?;
@@ -132,7 +132,7 @@ fn lower_with(builder: &Builder, request: Request) -> Result<Lowered> {
     tracer.placements.iter().for_each(|placements| placements.apply(&mut module));
 
     let argument_of =
-        |input: &&Input| if let Parameter::Argument(index) = input.parameter { Some(index) } else { None };
+        |input: &&FunctionInput| if let Parameter::Argument(index) = input.parameter { Some(index) } else { None };
     let updated_variables = updated.iter().filter_map(argument_of).collect();
     let parameters = parameters.into_iter().map(|(parameter, _)| parameter).collect();
     Ok(Lowered {
@@ -146,22 +146,22 @@ fn lower_with(builder: &Builder, request: Request) -> Result<Lowered> {
 }
 
 /// An argument or a random stream, as the function finds it.
-struct Input<'a> {
+struct FunctionInput<'a> {
     parameter: Parameter,
     item: Item,
     /// What a parameter would supply: the tensor, or the variable's first value.
     value: Option<Val<'a>>,
 }
 
-impl<'a> Input<'a> {
-    fn new(tracer: &Tracer<'a>, parameter: Parameter, argument: &Argument) -> Input<'a> {
+impl<'a> FunctionInput<'a> {
+    fn new(tracer: &Tracer<'a>, parameter: Parameter, argument: &Argument) -> FunctionInput<'a> {
         let item = tracer.argument(argument);
         let value = match (argument, &item) {
             (Argument::Constant(_), _) => None,
             (_, Item::Cell(cell)) => tracer.trace.cell(*cell).tensor(tracer.builder).ok(),
             (_, item) => item.tensor(tracer.builder).ok(),
         };
-        Input { parameter, item, value }
+        FunctionInput { parameter, item, value }
     }
 
     /// What a variable holds now, if it has been written.
@@ -172,9 +172,9 @@ impl<'a> Input<'a> {
 }
 
 /// The last of `roots`, the new values of `updated`, may take the place of the old.
-fn donations(updated: &[&Input], roots: &[Val], parameters: &[(Parameter, Val)]) -> Vec<Donation> {
+fn donations(updated: &[&FunctionInput], roots: &[Val], parameters: &[(Parameter, Val)]) -> Vec<Donation> {
     let numbers: FxHashMap<ValId, usize> = parameters.iter().map(|(_, value)| value.id()).zip(0..).collect();
-    let alias = |(input, output): (&&Input, usize)| {
+    let alias = |(input, output): (&&FunctionInput, usize)| {
         let old = input.value.filter(|old| old.shape() == roots[output].shape())?;
         Some(Donation { parameter: *numbers.get(&old.id())?, leaf: 0, result: Some(output), is_required: false })
     };

@@ -13,18 +13,18 @@ use crate::ops::{Builder, Item};
 const ROOMY: usize = 840;
 
 /// A node, by its function's name and its own.
-pub(super) type Place = (Name, Name);
+pub(super) type NodeAddress = (Name, Name);
 
 /// The shapes of the inputs that each node was first given in one world.
-pub(super) type Seen = FxHashMap<Place, Vec<Option<Dims>>>;
+pub(super) type FirstShapes = FxHashMap<NodeAddress, Vec<Option<Dims>>>;
 
 /// For each node, the inputs and axes whose sizes are made up.
 #[derive(Clone, Default)]
-pub(super) struct MadeUp(FxHashMap<Place, Vec<(usize, usize)>>);
+pub(super) struct MadeUp(FxHashMap<NodeAddress, Vec<(usize, usize)>>);
 
 impl MadeUp {
     /// Adds the sizes in which two worlds differ. Says whether any is new.
-    pub fn learn(&mut self, one: &Seen, other: &Seen) -> bool {
+    pub fn learn(&mut self, one: &FirstShapes, other: &FirstShapes) -> bool {
         let mut is_new = false;
         for (place, inputs) in one {
             let pairs = inputs.iter().zip(other.get(place).into_iter().flatten()).enumerate();
@@ -43,7 +43,7 @@ impl MadeUp {
 
     /// Inputs that a node may be tried with. Those in which a made-up size still differs between the worlds come first,
     /// so that it becomes static only if nothing else fits.
-    pub fn alternatives(&self, builder: &Builder, place: &Place, inputs: &[Item]) -> Vec<Vec<Item>> {
+    pub fn alternatives(&self, builder: &Builder, place: &NodeAddress, inputs: &[Item]) -> Vec<Vec<Item>> {
         let shapes = shapes_of(builder, inputs);
         let size = |(input, axis): (usize, usize)| shapes.get(input)?.as_ref()?.get(axis).copied();
         let made_up: Vec<(usize, usize)> = self.0.get(place).into_iter().flatten().copied().collect();

@@ -10,7 +10,7 @@ use tpusim_tensor::{DType, Dims};
 
 use super::Argument;
 use super::body::execution_order;
-use super::repairs::{MadeUp, Seen};
+use super::repairs::{FirstShapes, MadeUp};
 use super::shapes::{declared, describe, noted_dims};
 use super::tracer::Tracer;
 use super::transfers::Channels;
@@ -38,7 +38,7 @@ pub(super) fn reply_shapes(
     let graph = node.attrs.optional::<&FunctionRef>("shape_inference_graph")?.filter(|graph| !graph.name.is_empty());
     let dims = match ((0..dtypes.len()).map(stated).collect::<Option<Vec<Dims>>>(), graph) {
         (Some(dims), _) => Some(dims),
-        (None, Some(graph)) => return Region::new(library, limits, graph, channels)?.replies(&dtypes),
+        (None, Some(graph)) => return InferenceGraph::new(library, limits, graph, channels)?.replies(&dtypes),
         (None, None) => {
             (0..dtypes.len()).map(|slot| noted_dims(node, slot).or_else(|| mlir_result(node, slot))).collect()
         }
@@ -60,7 +60,7 @@ fn mlir_result(node: &Node, slot: usize) -> Option<Dims> {
 }
 
 /// A shape inference graph, and what the device gives it.
-struct Region<'r, 'a> {
+struct InferenceGraph<'r, 'a> {
     library: &'r Library,
     limits: &'r Limits,
     graph: &'r Graph,
@@ -72,17 +72,17 @@ struct Region<'r, 'a> {
 }
 
 /// What a shape inference graph gave in one world.
-struct Outcome<'a> {
+struct InferenceOutcome<'a> {
     replies: Vec<Result<Dims>>,
     /// The shape of each node's first output, in the order of the walk, if anything depended on the world.
     shapes: Option<Vec<Option<Dims>>>,
-    seen: Seen,
+    seen: FirstShapes,
     receives_bounded: bool,
     /// The device's values that were taken for constants.
     consulted: Vec<Val<'a>>,
 }
 
-impl<'r, 'a> Region<'r, 'a> {
+impl<'r, 'a> InferenceGraph<'r, 'a> {
     fn new(library: &'r Library, limits: &'r Limits, callee: &FunctionRef, channels: &'r Channels<'a>) -> Result<Self> {
         let missing = || Error::invalid(format!("its shape inference graph `{}` is missing", callee.name));
         let graph = &library.get(&callee.name).ok_or_else(missing)?.body;
@@ -91,14 +91,15 @@ impl<'r, 'a> Region<'r, 'a> {
         };
         let replies = &send.inputs[..send.attrs.get::<Vec<Type>>("Tinputs")?.len().min(send.inputs.len())];
         let order = execution_order(graph, library)?;
-        Ok(Region { library, limits, graph, order, replies, channels, may_consult: false })
+        Ok(InferenceGraph { library, limits, graph, order, replies, channels, may_consult: false })
     }
 
     fn replies(self, dtypes: &[DType]) -> Result<Vec<ArrayShape>> {
         if dtypes.len() != self.replies.len() {
             bail!("it has {} replies, but its shape inference graph gives {}", dtypes.len(), self.replies.len());
         }
-        self.infer(dtypes).or_else(|error| Region { may_consult: true, ..self }.infer(dtypes).map_err(|_| error))
+        self.infer(dtypes)
+            .or_else(|error| InferenceGraph { may_consult: true, ..self }.infer(dtypes).map_err(|_| error))
     }
 
     /// A reply's dimension is bounded if it follows one that the device sends bounded.
@@ -122,17 +123,19 @@ impl<'r, 'a> Region<'r, 'a> {
 
     /// The outcomes of all worlds where what the device sends is at its bounds, and then those where it is smaller.
     /// Each round may repair the ops that failed in the one before.
-    fn explore(&self) -> (Vec<Outcome<'a>>, Vec<Outcome<'a>>) {
+    fn explore(&self) -> (Vec<InferenceOutcome<'a>>, Vec<InferenceOutcome<'a>>) {
         let ([greatest, others @ ..], mut made_up) = (World::ALL, MadeUp::default());
         loop {
             let first = self.run(greatest, greatest, &made_up);
             let less = others.iter().filter(|_| first.receives_bounded);
-            let with_less: Vec<Outcome> = less.map(|&received| self.run(greatest, received, &made_up)).collect();
+            let with_less: Vec<InferenceOutcome> =
+                less.map(|&received| self.run(greatest, received, &made_up)).collect();
             let varied = others.iter().filter(|_| first.shapes.is_some());
-            let mut outcomes: Vec<Outcome> = varied.map(|&world| self.run(world, greatest, &made_up)).collect();
+            let mut outcomes: Vec<InferenceOutcome> =
+                varied.map(|&world| self.run(world, greatest, &made_up)).collect();
             outcomes.insert(0, first);
 
-            let all: Vec<&Outcome> = outcomes.iter().chain(&with_less).collect();
+            let all: Vec<&InferenceOutcome> = outcomes.iter().chain(&with_less).collect();
             let mut may_repair = false;
             if all.iter().any(|outcome| outcome.replies.iter().any(Result::is_err)) {
                 for (index, one) in all.iter().enumerate() {
@@ -146,7 +149,7 @@ impl<'r, 'a> Region<'r, 'a> {
     }
 
     /// The shape of a reply, if the worlds agree on it.
-    fn agreed(&self, outcomes: &[Outcome], index: usize) -> Result<Dims> {
+    fn agreed(&self, outcomes: &[InferenceOutcome], index: usize) -> Result<Dims> {
         let found: Vec<&Dims> = outcomes.iter().filter_map(|outcome| outcome.replies[index].as_ref().ok()).collect();
         let is_static = found.len() >= outcomes.len().min(2) && found.iter().all(|dims| *dims == found[0]);
         let source = self.replies[index];
@@ -166,7 +169,7 @@ impl<'r, 'a> Region<'r, 'a> {
     }
 
     /// `world` chooses the sizes that depend on data within the region, and `received` those that the device computes.
-    fn run(&self, world: World, received: World, made_up: &MadeUp) -> Outcome<'a> {
+    fn run(&self, world: World, received: World, made_up: &MadeUp) -> InferenceOutcome<'a> {
         let (builder, channels) = (Builder::new(Mode::Infer), self.channels);
         builder.compile_sizes_in();
         let mut tracer = Tracer::new(&builder, self.library, Trace::new(0, Some(world)), self.limits);
@@ -205,7 +208,7 @@ impl<'r, 'a> Region<'r, 'a> {
         };
         let first_dims = |&id: &NodeId| walked.item(id.output(0)).tensor(&builder).ok()?.dims().ok();
         let replies = self.replies.iter().map(|&reply| dims(reply)).collect();
-        Outcome {
+        InferenceOutcome {
             replies,
             shapes: tracer.trace.has_guessed.get().then(|| self.order.iter().map(first_dims).collect()),
             seen: std::mem::take(&mut tracer.seen),
@@ -215,7 +218,7 @@ impl<'r, 'a> Region<'r, 'a> {
     }
 
     /// The earliest node behind `last` from which on the worlds disagree.
-    fn first_to_vary(&self, outcomes: &[Outcome], last: NodeId) -> NodeId {
+    fn first_to_vary(&self, outcomes: &[InferenceOutcome], last: NodeId) -> NodeId {
         let behind = crate::graph::reachable(self.graph, [last]);
         let shapes: Vec<&Vec<Option<Dims>>> = outcomes.iter().filter_map(|outcome| outcome.shapes.as_ref()).collect();
         let varies = |position: usize| shapes.iter().any(|world| world[position] != shapes[0][position]);

@@ -8,7 +8,7 @@ use tpusim_tensor::{DType, Setting, setting};
 use super::Argument;
 use super::body::{Bodies, check_nesting};
 use super::faults::Faults;
-use super::repairs::{self, MadeUp, Seen};
+use super::repairs::{self, FirstShapes, MadeUp};
 use super::shardings::Placements;
 use super::tokens::{Token, Tokens};
 use super::transfers::{self, Channels};
@@ -33,7 +33,7 @@ pub(super) struct Tracer<'a> {
     pub placements: Option<Placements>,
     /// Only the worlds of shape inference have these.
     pub made_up: MadeUp,
-    pub seen: Seen,
+    pub seen: FirstShapes,
     /// The functions that are being walked, outermost first.
     open: Vec<Name>,
     built: usize,
@@ -60,7 +60,7 @@ impl Walked {
 }
 
 /// Says what an argument, a placeholder or a receive gives.
-pub(super) type Source<'s> = dyn Fn(&Tracer, NodeId, &Node) -> Option<Vec<Item>> + 's;
+pub(super) type Supplier<'s> = dyn Fn(&Tracer, NodeId, &Node) -> Option<Vec<Item>> + 's;
 
 impl<'a> Tracer<'a> {
     pub fn new(builder: &'a Builder, library: &'a Library, trace: Trace, limits: &'a Limits) -> Tracer<'a> {
@@ -76,7 +76,7 @@ impl<'a> Tracer<'a> {
             streams: FxHashMap::default(),
             placements: None,
             made_up: MadeUp::default(),
-            seen: Seen::default(),
+            seen: FirstShapes::default(),
             open: Vec::new(),
             built: 0,
         }
@@ -131,7 +131,7 @@ impl<'a> Tracer<'a> {
         Ok(((0..function.results.len()).map(result).collect(), token))
     }
 
-    pub fn walk(&mut self, graph: &Graph, order: &[NodeId], start: Token, source: &Source) -> (Walked, Token) {
+    pub fn walk(&mut self, graph: &Graph, order: &[NodeId], start: Token, source: &Supplier) -> (Walked, Token) {
         let (mut walked, mut end) = (Walked::default(), start);
         for &id in order {
             let node = &graph[id];

@@ -23,7 +23,7 @@ pub(super) const OPS: &[OpDef] = &[
         .stateful(),
 ];
 
-type Groups = Vec<Vec<usize>>;
+type ReplicaGroups = Vec<Vec<usize>>;
 
 pub(crate) fn is_collective(op: &str) -> bool {
     OPS.iter().any(|own| own.name == op && !own.support.host)
@@ -47,7 +47,7 @@ fn host_replica(call: &mut HostCall) -> Result<Values> {
 }
 
 /// The rows of input 1. Without any, all replicas are one group.
-fn groups(cx: Context) -> Result<Groups> {
+fn groups(cx: Context) -> Result<ReplicaGroups> {
     let ([_, size], members) = (cx.input(1).dims_of_rank()?, cx.sizes(1)?);
     if members.is_empty() {
         return Ok(vec![(0..cx.trace()?.replicas.max(1)).collect()]);
@@ -56,7 +56,7 @@ fn groups(cx: Context) -> Result<Groups> {
 }
 
 /// The `Collective…` ops know only their group's size, which says who is in it if it is everyone.
-fn everyone(cx: Context) -> Result<Groups> {
+fn everyone(cx: Context) -> Result<ReplicaGroups> {
     let (size, replicas) = (cx.size(1)?, cx.trace()?.replicas);
     if size != replicas {
         bail!("its group has {size} members, but the cluster has {replicas} replicas; use XlaAllReduce for subgroups");
@@ -65,7 +65,7 @@ fn everyone(cx: Context) -> Result<Groups> {
 }
 
 /// Applies a collective to input 0.
-fn exchange<'a>(cx: Context<'a>, kind: CollectiveKind, groups: Groups, dims: &[usize]) -> Result<Val<'a>> {
+fn exchange<'a>(cx: Context<'a>, kind: CollectiveKind, groups: ReplicaGroups, dims: &[usize]) -> Result<Val<'a>> {
     let collective = Collective { kind, groups, channel_id: None, use_global_device_ids: false };
     // Shape inference does not know how many replicas there are.
     if let replicas @ 1.. = cx.trace()?.replicas {
@@ -79,7 +79,7 @@ fn exchange<'a>(cx: Context<'a>, kind: CollectiveKind, groups: Groups, dims: &[u
 fn reduce<'a>(
     cx: Context<'a>,
     name: &str,
-    groups: Groups,
+    groups: ReplicaGroups,
     dims: &[usize],
     kind: impl FnOnce(tpusim_hlo::ComputationId) -> CollectiveKind,
 ) -> Result<Val<'a>> {
@@ -95,7 +95,7 @@ fn reduce<'a>(
     Ok(if name == "Mean" { reduced / members } else { reduced })
 }
 
-fn all_reduce<'a>(cx: Context<'a>, name: &str, groups: Groups) -> Result<Val<'a>> {
+fn all_reduce<'a>(cx: Context<'a>, name: &str, groups: ReplicaGroups) -> Result<Val<'a>> {
     reduce(cx, name, groups, &cx.input(0).dims()?, |reducer| CollectiveKind::AllReduce { reducer })
 }
 

@@ -16,7 +16,7 @@ const MAX_PARTS: usize = 256;
 pub(crate) enum Item {
     Tensor(ValId),
     /// A list, an optional or a bounded array: on the device, nothing but the arrays at its leaves.
-    Group(Kind, Rc<[Item]>),
+    Group(GroupKind, Rc<[Item]>),
     /// A resource of the program that is being built.
     Cell(CellRef),
     /// A cell that is read when an op wants a tensor.
@@ -44,7 +44,7 @@ pub(crate) struct CellRef {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum GroupKind {
     /// Parts that are missing at the end are blank.
     Tuple,
     /// Whether it has a value, then the tuple of its components.
@@ -74,11 +74,11 @@ impl From<Val<'_>> for Item {
 
 impl Item {
     pub fn tuple(parts: impl Into<Rc<[Item]>>) -> Item {
-        Item::Group(Kind::Tuple, parts.into())
+        Item::Group(GroupKind::Tuple, parts.into())
     }
 
     pub fn optional(has_value: Val, components: Item) -> Item {
-        Item::Group(Kind::Optional, [has_value.into(), components].into())
+        Item::Group(GroupKind::Optional, [has_value.into(), components].into())
     }
 
     pub fn from_value(builder: &Builder, value: Value) -> Result<Item> {
@@ -102,7 +102,7 @@ impl Item {
             Item::Tensor(id) => builder.val(*id).to_value(),
             Item::Handle(handle) => Ok(Value::Resource(handle.clone())),
             Item::HostList(list) => Ok(list.borrow().clone()),
-            Item::Group(Kind::Optional, parts) => Ok(Value::Optional(match &parts[1] {
+            Item::Group(GroupKind::Optional, parts) => Ok(Value::Optional(match &parts[1] {
                 Item::Group(_, components) => {
                     Some(components.iter().map(|c| c.to_value(builder)).collect::<Result<_>>()?)
                 }
@@ -116,13 +116,13 @@ impl Item {
     pub fn tensor<'a>(&self, builder: &'a Builder) -> Result<Val<'a>> {
         match self {
             Item::Tensor(id) => Ok(builder.val(*id)),
-            Item::Group(Kind::Bounded(_), _) => padded::to_array(builder, self),
+            Item::Group(GroupKind::Bounded(_), _) => padded::to_array(builder, self),
             other => bail!("expected a tensor, not {}", other.kind()),
         }
     }
 
     pub fn is_bounded(&self) -> bool {
-        matches!(self, Item::Group(Kind::Bounded(_), _))
+        matches!(self, Item::Group(GroupKind::Bounded(_), _))
     }
 
     pub fn fault(&self) -> Option<FaultId> {
@@ -132,10 +132,10 @@ impl Item {
     /// What it is, for messages.
     pub fn kind(&self) -> &'static str {
         match self {
-            Item::Tensor(_) | Item::Group(Kind::Bounded(_), _) => "a tensor",
-            Item::Group(Kind::Tuple, _) => "a TensorArray",
-            Item::Group(Kind::Optional, _) => "an optional",
-            Item::Group(Kind::List(_), _) | Item::HostList(_) => "a list",
+            Item::Tensor(_) | Item::Group(GroupKind::Bounded(_), _) => "a tensor",
+            Item::Group(GroupKind::Tuple, _) => "a TensorArray",
+            Item::Group(GroupKind::Optional, _) => "an optional",
+            Item::Group(GroupKind::List(_), _) | Item::HostList(_) => "a list",
             Item::Cell(_) | Item::Ref(_) | Item::Handle(_) => "a resource",
             Item::Blank => "a value that was never computed",
             Item::Absent => "a string, a table or an uninitialized variable, none of which a TPU can read",
@@ -232,15 +232,15 @@ impl Item {
     }
 }
 
-impl Kind {
-    fn merged(&self, other: &Kind) -> Result<Kind> {
+impl GroupKind {
+    fn merged(&self, other: &GroupKind) -> Result<GroupKind> {
         match (self, other) {
-            (Kind::List(own), Kind::List(other)) if own.capacity != other.capacity => {
+            (GroupKind::List(own), GroupKind::List(other)) if own.capacity != other.capacity => {
                 bail!("is a list with room for {} in one place and for {} in another", own.capacity, other.capacity)
             }
-            (Kind::List(own), Kind::List(other)) => {
+            (GroupKind::List(own), GroupKind::List(other)) => {
                 let (is_full, is_bounded) = (own.is_full && other.is_full, own.is_bounded || other.is_bounded);
-                Ok(Kind::List(Rc::new(ListKind { is_full, is_bounded, ..(**own).clone() })))
+                Ok(GroupKind::List(Rc::new(ListKind { is_full, is_bounded, ..(**own).clone() })))
             }
             _ if self == other => Ok(self.clone()),
             _ => bail!("is a list in one place and an optional in another"),

@@ -7,7 +7,7 @@ use tpusim_tensor::spec::BinaryOp;
 use tpusim_tensor::{DType, Tensor, elementwise};
 
 use super::call_module::FunctionCompiler;
-use super::registry::Definition;
+use super::registry::Implementation;
 use super::{Builder, Context, Handle, HostState, Item, Mode, OpDef, Value, own_seeds};
 use crate::error::bail;
 use crate::graph::{FromAttr, Node, signature};
@@ -23,14 +23,14 @@ const BYTES_PER_STRING: usize = 32;
 const READ_WHOLE_UP_TO: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Work {
+pub(crate) struct KernelWork {
     pub bytes: f64,
     pub flops: f64,
 }
 
 /// How a run wants an op computed. For the values that it does not want, shapes will do.
 #[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
+pub(crate) struct KernelRequest<'a> {
     pub numerics: Numerics,
     /// Any output, or what the op writes to a resource.
     pub wants_values: bool,
@@ -38,9 +38,9 @@ pub(crate) struct Request<'a> {
     pub compiler: Option<FunctionCompiler<'a>>,
 }
 
-impl Request<'_> {
+impl KernelRequest<'_> {
     pub fn for_all(numerics: Numerics) -> Self {
-        Request { numerics, wants_values: true, wants_output: &|_| true, compiler: None }
+        KernelRequest { numerics, wants_values: true, wants_output: &|_| true, compiler: None }
     }
 }
 
@@ -79,12 +79,12 @@ impl Kernel {
     /// Runs the op, which may take its inputs. A stateful op needs `host`. Outputs that depend on a value of which only
     /// the shape is known are such values too.
     pub fn run(self, node: &Node, inputs: &mut [Value], host: Option<&mut HostState>) -> Result<Values> {
-        self.run_with(Request::for_all(Numerics::Exact), node, inputs, host)
+        self.run_with(KernelRequest::for_all(Numerics::Exact), node, inputs, host)
     }
 
     pub fn run_with(
         self,
-        request: Request,
+        request: KernelRequest,
         node: &Node,
         inputs: &mut [Value],
         host: Option<&mut HostState>,
@@ -97,8 +97,8 @@ impl Kernel {
     }
 
     /// The bytes that the op reads and the arithmetic that it does, from its inputs' shapes alone.
-    pub fn work(self, node: &Node, inputs: &[Value]) -> Work {
-        let mut work = Work::default();
+    pub fn work(self, node: &Node, inputs: &[Value]) -> KernelWork {
+        let mut work = KernelWork::default();
         for (input, value) in inputs.iter().enumerate() {
             let mut elements = value.dims().map_or(0, |dims| dims.iter().product());
             if input == 0 && self.0.is_picking && elements > READ_WHOLE_UP_TO {
@@ -130,7 +130,7 @@ impl Kernel {
 
     fn dispatch(
         self,
-        request: Request,
+        request: KernelRequest,
         node: &Node,
         inputs: &mut [Value],
         host: Option<&mut HostState>,
@@ -144,7 +144,9 @@ impl Kernel {
         let lacks_values = || inputs.iter().any(|input| matches!(input, Value::Shape(_)));
         match (op.kernel, op.definition) {
             (Some(kernel), definition)
-                if matches!(definition, Some(Definition::General(_))) || !lacks_values() || self.is_of_framework() =>
+                if matches!(definition, Some(Implementation::General(_)))
+                    || !lacks_values()
+                    || self.is_of_framework() =>
             {
                 kernel(&mut HostCall { node, inputs, request, host })
             }
@@ -156,7 +158,7 @@ impl Kernel {
 
     pub(super) fn evaluate(
         self,
-        request: Request,
+        request: KernelRequest,
         node: &Node,
         inputs: &mut [Value],
         host: Option<&mut HostState>,
@@ -176,7 +178,7 @@ impl Kernel {
         });
         let cx =
             Context { stream: stream.as_ref(), compiler: request.compiler, ..Context::new(&builder, node, &items) };
-        if let Some(Definition::One(definition)) = self.0.definition_for(cx) {
+        if let Some(Implementation::One(definition)) = self.0.definition_for(cx) {
             return Ok(smallvec![definition(cx)?.to_value()?]);
         }
         let outputs = self.0.build(cx)?;
@@ -206,7 +208,7 @@ pub(crate) fn unsupported(node: &Node) -> Error {
 pub(crate) struct HostCall<'a> {
     pub node: &'a Node,
     pub inputs: &'a mut [Value],
-    pub request: Request<'a>,
+    pub request: KernelRequest<'a>,
     host: Option<&'a mut HostState>,
 }
 

@@ -30,14 +30,16 @@ mod tpu;
 mod value;
 mod variables;
 
-pub(crate) use builder::{Block, Builder, Extent, Extents, IntoVal, Mode, Val, ValId, broadcast_dims, resolve_axis};
+pub(crate) use builder::{
+    Builder, Extent, Extents, IntoVal, Mode, TapeBlock, Val, ValId, broadcast_dims, resolve_axis,
+};
 pub use caller::{Callback, Caller};
 pub(crate) use collectives::{is_collective, run_collective};
 pub(crate) use context::{Context, Trace, World};
 pub(crate) use framework::noted_outputs;
 pub(crate) use host_only::python::calls_python;
 pub(crate) use item::{CellRef, FaultId, Item};
-pub(crate) use kernel::{HostCall, Kernel, Request, Values, Work, unsupported};
+pub(crate) use kernel::{HostCall, Kernel, KernelRequest, KernelWork, Values, unsupported};
 pub(crate) use numeric::random::draws_by_place;
 pub use operand::{FrameworkOp, Opaque, Operand, Variable};
 pub(crate) use plumbing::truth_of;

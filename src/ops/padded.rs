@@ -6,7 +6,7 @@
 use tpusim_tensor::DType;
 use tpusim_tensor::spec::BinaryOp;
 
-use super::item::Kind;
+use super::item::GroupKind;
 use super::{Builder, Extent, Item, Val};
 use crate::Result;
 use crate::error::bail;
@@ -20,7 +20,7 @@ struct Leaves<'a> {
 impl<'a> Leaves<'a> {
     fn of(builder: &'a Builder, item: &Item) -> Result<Leaves<'a>> {
         let (padded, axes, mut given) = match item {
-            Item::Group(Kind::Bounded(axes), parts) => (parts[0].tensor(builder)?, &axes[..], parts[1..].iter()),
+            Item::Group(GroupKind::Bounded(axes), parts) => (parts[0].tensor(builder)?, &axes[..], parts[1..].iter()),
             _ => (item.tensor(builder)?, &[][..], [].iter()),
         };
         let mut size = |axis| axes.contains(&axis).then(|| given.next()?.tensor(builder).ok())?;
@@ -43,7 +43,7 @@ impl<'a> Leaves<'a> {
         if axes.is_empty() {
             Item::Tensor(self.padded.id())
         } else {
-            Item::Group(Kind::Bounded(axes), leaves.collect())
+            Item::Group(GroupKind::Bounded(axes), leaves.collect())
         }
     }
 }

@@ -78,7 +78,7 @@ type General = fn(Context) -> Result<Vec<Item>>;
 pub(super) type HostKernel = fn(&mut HostCall) -> Result<Values>;
 
 #[derive(Clone, Copy)]
-pub(super) enum Definition {
+pub(super) enum Implementation {
     One(One),
     Many(Many),
     NoOutput(NoOutput),
@@ -87,19 +87,19 @@ pub(super) enum Definition {
 
 /// Some of a node's inputs.
 #[derive(Clone, Copy)]
-enum Inputs {
+enum InputSet {
     /// Negative positions count from the end.
     Listed(&'static [isize]),
     Where(fn(&Node, usize) -> bool),
 }
 
-impl Inputs {
+impl InputSet {
     fn contains(self, node: &Node, input: usize) -> bool {
         match self {
-            Inputs::Listed(listed) => {
+            InputSet::Listed(listed) => {
                 listed.contains(&(input as isize)) || listed.contains(&(input as isize - node.inputs.len() as isize))
             }
-            Inputs::Where(holds) => holds(node, input),
+            InputSet::Where(holds) => holds(node, input),
         }
     }
 }
@@ -119,7 +119,7 @@ pub(crate) struct OpDef {
     pub is_random: bool,
     pub is_sized_by_data: bool,
     /// For a host-only op, its shape rule.
-    pub(super) definition: Option<Definition>,
+    pub(super) definition: Option<Implementation>,
     pub(super) kernel: Option<HostKernel>,
     for_variants: Option<General>,
     pub(super) is_product: bool,
@@ -128,16 +128,16 @@ pub(crate) struct OpDef {
     pub(super) primitive: Option<BinaryOp>,
     /// The attributes that name functions on scalars, which the lowering builds into [`Context::computations`].
     pub applied: &'static [&'static str],
-    references: Inputs,
-    constant: Inputs,
-    steering: Inputs,
-    shape_only: Inputs,
+    references: InputSet,
+    constant: InputSet,
+    steering: InputSet,
+    shape_only: InputSet,
     pub(super) bounds: Bounds,
     pub(super) result_shape: Option<usize>,
 }
 
 impl OpDef {
-    const fn defined_by(name: &'static str, definition: Option<Definition>) -> OpDef {
+    const fn defined_by(name: &'static str, definition: Option<Implementation>) -> OpDef {
         OpDef {
             name,
             support: Support { host: true, device: true },
@@ -148,13 +148,13 @@ impl OpDef {
             kernel: None,
             for_variants: None,
             applied: &[],
-            references: Inputs::Listed(&[]),
+            references: InputSet::Listed(&[]),
             is_product: false,
             is_picking: false,
             primitive: None,
-            constant: Inputs::Listed(&[]),
-            steering: Inputs::Listed(&[]),
-            shape_only: Inputs::Listed(&[]),
+            constant: InputSet::Listed(&[]),
+            steering: InputSet::Listed(&[]),
+            shape_only: InputSet::Listed(&[]),
             bounds: Bounds::None,
             result_shape: None,
         }
@@ -162,22 +162,22 @@ impl OpDef {
 
     /// An op with one output.
     pub const fn new(name: &'static str, definition: One) -> OpDef {
-        OpDef::defined_by(name, Some(Definition::One(definition)))
+        OpDef::defined_by(name, Some(Implementation::One(definition)))
     }
 
     /// An op with several outputs.
     pub const fn many(name: &'static str, definition: Many) -> OpDef {
-        OpDef::defined_by(name, Some(Definition::Many(definition)))
+        OpDef::defined_by(name, Some(Implementation::Many(definition)))
     }
 
     /// An op without outputs, which is there for what it does to variables.
     pub const fn effect(name: &'static str, definition: NoOutput) -> OpDef {
-        OpDef::defined_by(name, Some(Definition::NoOutput(definition))).stateful()
+        OpDef::defined_by(name, Some(Implementation::NoOutput(definition))).stateful()
     }
 
     /// An op whose outputs may be lists, optionals or resources.
     pub const fn general(name: &'static str, definition: General) -> OpDef {
-        OpDef::defined_by(name, Some(Definition::General(definition)))
+        OpDef::defined_by(name, Some(Implementation::General(definition)))
     }
 
     /// An op that the executor and the lowering see to themselves: control flow, calls and transfers.
@@ -207,7 +207,7 @@ impl OpDef {
 
     /// The shape rule of a host-only op, which gives an unknown value for each output.
     pub const fn shapes(self, rule: Many) -> OpDef {
-        OpDef { definition: Some(Definition::Many(rule)), ..self }
+        OpDef { definition: Some(Implementation::Many(rule)), ..self }
     }
 
     /// For an op that is defined with the builder, but that XLA does not compile.
@@ -232,7 +232,7 @@ impl OpDef {
     /// A TensorFlow 1 op that takes these inputs as references to variables. If it is defined as an
     /// [`effect`](Self::effect), its output is its first input.
     pub const fn by_reference(self, inputs: &'static [isize]) -> OpDef {
-        OpDef { references: Inputs::Listed(inputs), ..self.stateful().host_only() }
+        OpDef { references: InputSet::Listed(inputs), ..self.stateful().host_only() }
     }
 
     /// It applies the functions that these attributes name. Only a cluster's lowering has the library at hand.
@@ -256,17 +256,17 @@ impl OpDef {
 
     /// The inputs whose values decide a shape. Negative positions count from the end.
     pub const fn constant(self, inputs: &'static [isize]) -> OpDef {
-        OpDef { constant: Inputs::Listed(inputs), ..self }
+        OpDef { constant: InputSet::Listed(inputs), ..self }
     }
 
     pub const fn constant_where(self, holds: fn(&Node, usize) -> bool) -> OpDef {
-        OpDef { constant: Inputs::Where(holds), ..self }
+        OpDef { constant: InputSet::Where(holds), ..self }
     }
 
     /// The inputs whose values the host needs even when it only times the op: they decide the size of a result, or
     /// which element of a list is meant.
     pub const fn steered_by(self, inputs: &'static [isize]) -> OpDef {
-        OpDef { steering: Inputs::Listed(inputs), ..self }
+        OpDef { steering: InputSet::Listed(inputs), ..self }
     }
 
     /// The size of an output depends on the inputs' values, so all of them steer.
@@ -275,16 +275,16 @@ impl OpDef {
     }
 
     pub const fn steered_where(self, holds: fn(&Node, usize) -> bool) -> OpDef {
-        OpDef { steering: Inputs::Where(holds), ..self }
+        OpDef { steering: InputSet::Where(holds), ..self }
     }
 
     /// The inputs of which only the shape is read.
     pub const fn shape_only(self, inputs: &'static [isize]) -> OpDef {
-        OpDef { shape_only: Inputs::Listed(inputs), ..self }
+        OpDef { shape_only: InputSet::Listed(inputs), ..self }
     }
 
     pub const fn shape_only_where(self, holds: fn(&Node, usize) -> bool) -> OpDef {
-        OpDef { shape_only: Inputs::Where(holds), ..self }
+        OpDef { shape_only: InputSet::Where(holds), ..self }
     }
 
     /// Any dimension of its inputs may be bounded: the definition takes no dimension's bound for its length.
@@ -332,13 +332,13 @@ impl OpDef {
 
     /// Whether it may change a variable: such an op has no output, unless it works by reference.
     pub fn is_update(&self) -> bool {
-        matches!(self.definition, Some(Definition::NoOutput(_)))
+        matches!(self.definition, Some(Implementation::NoOutput(_)))
     }
 
-    pub(super) fn definition_for(&self, cx: Context) -> Option<Definition> {
+    pub(super) fn definition_for(&self, cx: Context) -> Option<Implementation> {
         match (self.for_variants, cx.items.first()) {
             (Some(definition), Some(first @ (Item::Group(..) | Item::HostList(_)))) if !first.is_bounded() => {
-                Some(Definition::General(definition))
+                Some(Implementation::General(definition))
             }
             _ => self.definition,
         }
@@ -351,10 +351,12 @@ impl OpDef {
 
     pub(super) fn apply(&self, cx: Context) -> Result<Vec<Item>> {
         let outputs = match self.definition_for(cx) {
-            Some(Definition::One(definition)) => definition(cx).map(|output| vec![output.into()]),
-            Some(Definition::Many(definition)) => definition(cx).map(|all| all.into_iter().map(Item::from).collect()),
-            Some(Definition::NoOutput(definition)) => definition(cx).map(|()| Vec::new()),
-            Some(Definition::General(definition)) => definition(cx),
+            Some(Implementation::One(definition)) => definition(cx).map(|output| vec![output.into()]),
+            Some(Implementation::Many(definition)) => {
+                definition(cx).map(|all| all.into_iter().map(Item::from).collect())
+            }
+            Some(Implementation::NoOutput(definition)) => definition(cx).map(|()| Vec::new()),
+            Some(Implementation::General(definition)) => definition(cx),
             None => Ok(Vec::new()),
         };
         cx.builder.take_status().and(outputs)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use tpusim_tensor::{Setting, Tensor};
 
-use super::host_only::tables::Table;
+use super::host_only::tables::LookupTable;
 use super::lists::HostArray;
 use super::partitioned::Pieces;
 use super::{RandomStreams, Value};
@@ -28,7 +28,7 @@ pub(crate) enum Resource {
     Opaque(Opaque),
     /// A TensorArray or a stack.
     Array(HostArray),
-    Table(Box<Table>),
+    Table(Box<LookupTable>),
     /// A summary writer, with its file if it has somewhere to write.
     Events(Option<EventFile>),
     /// How often a node has run.
@@ -37,10 +37,10 @@ pub(crate) enum Resource {
 
 /// A shared resource, which lives as long as some handle to it does.
 #[derive(Clone, Debug)]
-pub(crate) struct Handle(Arc<Shared>);
+pub(crate) struct Handle(Arc<NamedResource>);
 
 #[derive(Debug)]
-struct Shared {
+struct NamedResource {
     name: Name,
     resource: Mutex<Resource>,
     is_written: AtomicBool,
@@ -63,7 +63,7 @@ impl std::hash::Hash for Handle {
 impl Handle {
     /// A resource that no name leads to; `name` is only for messages.
     pub fn anonymous(name: &str, resource: Resource) -> Handle {
-        Handle(Arc::new(Shared { name: name.into(), resource: resource.into(), is_written: false.into() }))
+        Handle(Arc::new(NamedResource { name: name.into(), resource: resource.into(), is_written: false.into() }))
     }
 
     pub fn name(&self) -> &Name {

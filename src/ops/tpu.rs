@@ -10,13 +10,13 @@ use crate::error::bail;
 use crate::graph::{Node, Type};
 
 /// An op that has a kernel, or that the MLIR bridge keeps on the device and compiles itself.
-struct Entry {
+struct TpuKernel {
     is_moved: bool,
     /// By attribute.
     types: Vec<(&'static str, &'static str)>,
 }
 
-static TABLE: LazyLock<FxHashMap<&str, Entry>> = LazyLock::new(|| {
+static TABLE: LazyLock<FxHashMap<&str, TpuKernel>> = LazyLock::new(|| {
     let (mut table, mut sets) = (FxHashMap::default(), FxHashMap::default());
     for line in include_str!("tpu_kernels.txt").lines().filter(|line| !line.starts_with('#')) {
         let [op, _, placement, types] = line.split('|').collect::<Vec<_>>()[..] else {
@@ -27,7 +27,7 @@ static TABLE: LazyLock<FxHashMap<&str, Entry>> = LazyLock::new(|| {
             None => sets[set],
         };
         let types = types.split(' ').filter_map(|it| it.split_once('=')).map(|(attr, set)| (attr, allowed(set)));
-        table.insert(op, Entry { is_moved: placement == "moves", types: types.collect() });
+        table.insert(op, TpuKernel { is_moved: placement == "moves", types: types.collect() });
     }
     table
 });

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Optimized;
 use crate::error::bail;
-use crate::export::{Export, Form};
+use crate::export::{Export, FileForm};
 use crate::format::{self, Claims, Destinations, GraphFile, Loaded, OutputFile, is_standard_output};
 use crate::{Model, Options, Result, Settings};
 
@@ -39,7 +39,7 @@ impl Destination {
         let original = model.file.as_deref().filter(|_| matches!(model.loaded, Loaded::Graph(_)));
         let original = original.map(|file| GraphFile::read(file, &options.reading())).transpose()?.flatten();
         let fits = |original: &GraphFile| match form {
-            Ok(Some(form)) => form == if original.is_text() { Form::Text } else { Form::Binary },
+            Ok(Some(form)) => form == if original.is_text() { FileForm::Text } else { FileForm::Binary },
             _ => true,
         };
         Ok(match original.filter(fits) {

@@ -43,7 +43,7 @@ pub(crate) enum Action {
         constants: Vec<bool>,
     },
     Transfer(Box<Transfer>),
-    Compile(Box<Cluster>),
+    Compile(Box<PlannedCluster>),
     Execute {
         replica: usize,
         logical_core: usize,
@@ -65,7 +65,7 @@ pub(crate) struct Transfer {
     pub core: Option<usize>,
 }
 
-pub(crate) struct Cluster {
+pub(crate) struct PlannedCluster {
     pub name: Name,
     pub function: FunctionRef,
     pub cores_per_replica: usize,
@@ -103,7 +103,7 @@ impl Action {
             "Placeholder" | "PlaceholderV2" => {
                 bail!("the input {node} is not fed; add `{}`", Setting::Feed.at(setting::Value::Entry(node.name())))
             }
-            "TPUCompile" => Action::Compile(Box::new(Cluster::of(node).map_err(|error| error.within(node))?)),
+            "TPUCompile" => Action::Compile(Box::new(PlannedCluster::of(node).map_err(|error| error.within(node))?)),
             "TPUExecute" => Action::execute(node).map_err(|error| error.within(node))?,
             _ => match Transfer::of(node).map_err(|error| error.within(node))? {
                 Some(transfer) => Action::Transfer(Box::new(transfer)),
@@ -130,8 +130,8 @@ impl Action {
     }
 }
 
-impl Cluster {
-    pub(super) fn of(node: &Node) -> Result<Cluster> {
+impl PlannedCluster {
+    pub(super) fn of(node: &Node) -> Result<PlannedCluster> {
         let Some(name) = node.mark(marks::COMPILED_CLUSTER).cloned() else {
             bail!(
                 "TensorFlow's own compile nodes can't be run; save the graph as it is before its distributed rewrite"
@@ -147,7 +147,7 @@ impl Cluster {
         let function = node.attrs.get::<&FunctionRef>("function")?.clone();
         let topology = node.attrs.optional::<&[u8]>("topology")?.filter(|bytes| !bytes.is_empty());
         let topology = topology.map(Topology::decode).transpose()?;
-        Ok(Cluster { name, function, cores_per_replica, cores, topology, bridge: Bridge::recorded(node) })
+        Ok(PlannedCluster { name, function, cores_per_replica, cores, topology, bridge: Bridge::recorded(node) })
     }
 
     /// Tells its module where the cores lie. Unless the work `is_divided`, a replica's first core stands for the others.

@@ -7,7 +7,7 @@ use crate::graph::{Function, Name, NodeId};
 
 /// Where a task's input, or a plan's result, comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Source {
+pub(super) enum InputSource {
     Argument(u32),
     Output {
         task: u32,
@@ -19,27 +19,27 @@ pub(super) enum Source {
     },
 }
 
-pub(super) struct Draft {
+pub(super) struct TaskDraft {
     pub node: NodeId,
     pub action: Action,
     /// Its inputs in order, among the tasks that it merely follows.
-    pub sources: Vec<Source>,
+    pub sources: Vec<InputSource>,
     pub replica: Option<(usize, usize)>,
     pub region_key: Option<Name>,
     pub launch_end: Option<u32>,
 }
 
-pub(super) fn lay_out(function: Arc<Function>, drafts: Vec<Draft>, results: &[Source], is_loop: bool) -> Plan {
+pub(super) fn lay_out(function: Arc<Function>, drafts: Vec<TaskDraft>, results: &[InputSource], is_loop: bool) -> Plan {
     // Edges by their origin: the arguments first, then each task.
     let mut outgoing = vec![Vec::new(); drafts.len() + 1];
     let mut slots = 0;
-    let mut connect = |sources: &[Source], task: Option<u32>| {
+    let mut connect = |sources: &[InputSource], task: Option<u32>| {
         let first = slots;
         for &source in sources {
             let (origin, from) = match source {
-                Source::Argument(number) => (0, Some(number)),
-                Source::Output { task, slot } => (task as usize + 1, Some(slot)),
-                Source::After { task } => (task as usize + 1, None),
+                InputSource::Argument(number) => (0, Some(number)),
+                InputSource::Output { task, slot } => (task as usize + 1, Some(slot)),
+                InputSource::After { task } => (task as usize + 1, None),
             };
             outgoing[origin].push(Edge { from, slot: slots as u32, task, last: false });
             slots += usize::from(from.is_some());
@@ -61,7 +61,7 @@ pub(super) fn lay_out(function: Arc<Function>, drafts: Vec<Draft>, results: &[So
     let roots = (0..).zip(&fan_in).filter(|&(_, &count)| count == 0).map(|(task, _)| task).collect();
     let has_dead_ends = is_loop || drafts.iter().any(|draft| matches!(draft.action, Action::Switch { .. }));
     let tasks = drafts.into_iter().zip(inputs).zip(ranges).map(|((draft, inputs), edges)| {
-        let Draft { node, action, replica, region_key, launch_end, .. } = draft;
+        let TaskDraft { node, action, replica, region_key, launch_end, .. } = draft;
         Task { node, action, inputs, edges, replica, region_key, launch_end }
     });
     let tasks = tasks.collect();

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use action::{Action, Cluster, Transfer, checked_core};
+pub(crate) use action::{Action, PlannedCluster, Transfer, checked_core};
 use cranelift_entity::{PrimaryMap, entity_impl};
 
 pub(crate) use self::foreign::{Enclosing, Finished, ForeignCall, ForeignOps, ForeignRun};
@@ -144,7 +144,7 @@ impl Plans {
         self.tasks().filter(move |(task, _)| is_work(task) && task.replica.is_none_or(|(replica, _)| replica == 0))
     }
 
-    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
+    pub fn clusters(&self) -> impl Iterator<Item = &PlannedCluster> {
         self.tasks()
             .filter_map(|(task, _)| if let Action::Compile(cluster) = &task.action { Some(&**cluster) } else { None })
     }

@@ -8,7 +8,7 @@ use cranelift_entity::PrimaryMap;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use super::layout::{Draft, lay_out};
+use super::layout::{TaskDraft, lay_out};
 use super::prune::Pruner;
 use super::sorted::Sorted;
 use super::{Action, Entry, ForeignOps, LaunchEnd, Plan, PlanId, Plans};
@@ -133,7 +133,7 @@ impl Planner<'_> {
                     Action::ControlTrigger
                 });
                 let launch_end = LaunchEnd::of(&graph[node]).map(|end| self.launch_ends.insert_full(end).0 as u32);
-                drafts.push(Draft { launch_end, ..sorted.draft(node, action, sorted.sources(node, frame)) });
+                drafts.push(TaskDraft { launch_end, ..sorted.draft(node, action, sorted.sources(node, frame)) });
             }
             for &inner in &own.inner {
                 let (plan, nodes) = (self.plans.push(None), &sorted.loops[inner]);

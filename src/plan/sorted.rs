@@ -3,8 +3,8 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use super::layout::{Draft, Source};
-use super::{Action, Cluster, Entry, LaunchEnd};
+use super::layout::{InputSource, TaskDraft};
+use super::{Action, Entry, LaunchEnd, PlannedCluster};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{FrameId, Frames, Graph, Name, NodeId, NodeSet, Output, is_back_edge, is_enter, is_exit, marks};
@@ -19,7 +19,7 @@ pub(super) struct Sorted<'g> {
     number_of: SecondaryMap<NodeId, u32>,
     fed: FxHashMap<Output, u32>,
     live: NodeSet,
-    clusters: FxHashMap<&'g Name, Cluster>,
+    clusters: FxHashMap<&'g Name, PlannedCluster>,
     region_keys: FxHashMap<(Option<&'g Name>, &'g Name), &'g Name>,
 }
 
@@ -59,7 +59,7 @@ impl<'g> Sorted<'g> {
                     _ if node.op.ends_with("NextIteration") => &mut own.carried,
                     _ => {
                         if let Some(name) = node.mark(marks::COMPILED_CLUSTER) {
-                            sorted.clusters.insert(name, Cluster::of(node).map_err(|error| error.within(node))?);
+                            sorted.clusters.insert(name, PlannedCluster::of(node).map_err(|error| error.within(node))?);
                         }
                         if let (Some(region), Some(key)) = (node.region(), node.mark("key")) {
                             sorted.region_keys.insert((node.cluster(), region), key);
@@ -84,7 +84,7 @@ impl<'g> Sorted<'g> {
         Ok(sorted)
     }
 
-    pub fn draft(&self, id: NodeId, action: Action, sources: Vec<Source>) -> Draft {
+    pub fn draft(&self, id: NodeId, action: Action, sources: Vec<InputSource>) -> TaskDraft {
         let node = &self.graph[id];
         let cluster = node.cluster().and_then(|name| self.clusters.get(name));
         let replica = node.attrs.get::<usize>(marks::REPLICA_ID).ok().map(|replica| {
@@ -93,28 +93,28 @@ impl<'g> Sorted<'g> {
         });
         let region_key = node.region().and_then(|region| self.region_keys.get(&(node.cluster(), region)));
         let region_key = region_key.filter(|_| LaunchEnd::of(node).is_none()).map(|&key| key.clone());
-        Draft { node: id, action, sources, replica, region_key, launch_end: None }
+        TaskDraft { node: id, action, sources, replica, region_key, launch_end: None }
     }
 
     /// What a node waits for, as seen from `frame`. An `Enter` is seen from both sides.
-    pub fn sources(&self, id: NodeId, frame: FrameId) -> Vec<Source> {
+    pub fn sources(&self, id: NodeId, frame: FrameId) -> Vec<InputSource> {
         let (node, own) = (&self.graph[id], &self.loops[frame]);
         if is_enter(node) && self.frames.of(id) == frame {
-            return vec![Source::Argument(self.number_of[id])];
+            return vec![InputSource::Argument(self.number_of[id])];
         }
         let inputs = node.inputs.iter().map(|&input| {
             if is_back_edge(&self.graph[input.node], node) {
-                return Source::Argument(own.enters.len() as u32 + self.number_of[input.node]);
+                return InputSource::Argument(own.enters.len() as u32 + self.number_of[input.node]);
             }
             self.source(input)
         });
         let controls = node.controls.iter().filter(|&&control| self.live.contains(control));
-        inputs.chain(controls.map(|&control| Source::After { task: self.producer(control.output(0)).0 })).collect()
+        inputs.chain(controls.map(|&control| InputSource::After { task: self.producer(control.output(0)).0 })).collect()
     }
 
-    fn source(&self, output: Output) -> Source {
+    fn source(&self, output: Output) -> InputSource {
         let (task, slot) = self.producer(output);
-        self.fed.get(&output).map_or(Source::Output { task, slot }, |&number| Source::Argument(number))
+        self.fed.get(&output).map_or(InputSource::Output { task, slot }, |&number| InputSource::Argument(number))
     }
 
     /// What leaves a loop comes from the loop's task.
@@ -125,10 +125,10 @@ impl<'g> Sorted<'g> {
         (self.task_of[output.node], output.slot)
     }
 
-    pub fn results(&self, frame: FrameId, entry: &Entry) -> Result<Vec<Source>> {
+    pub fn results(&self, frame: FrameId, entry: &Entry) -> Result<Vec<InputSource>> {
         if frame != FrameId::ROOT {
             let ends = self.loops[frame].exits.iter().chain(&self.loops[frame].carried);
-            return Ok(ends.map(|&end| Source::Output { task: self.task_of[end], slot: 0 }).collect());
+            return Ok(ends.map(|&end| InputSource::Output { task: self.task_of[end], slot: 0 }).collect());
         }
         let source = |&fetch: &Output| match self.frames.of_results(self.graph, fetch.node) {
             FrameId::ROOT => Ok(self.source(fetch)),

@@ -28,25 +28,25 @@ pub(crate) const MOST_POINTS: usize = 100_000;
 pub(crate) struct Axis {
     pub name: String,
     /// As typed, and as understood.
-    values: Vec<(String, Setting)>,
+    values: Vec<(String, AxisValue)>,
 }
 
 #[derive(Clone, Debug)]
-enum Setting {
+enum AxisValue {
     Chip(String),
     Latency(Duration),
     Bandwidth(f64),
     Threads(usize),
 }
 
-impl Setting {
+impl AxisValue {
     /// Its place along a plot's axis. A chip has none.
     fn number(&self) -> Option<f64> {
         match *self {
-            Setting::Chip(_) => None,
-            Setting::Latency(latency) => Some(latency.as_secs_f64()),
-            Setting::Bandwidth(rate) => Some(rate),
-            Setting::Threads(threads) => Some(threads as f64),
+            AxisValue::Chip(_) => None,
+            AxisValue::Latency(latency) => Some(latency.as_secs_f64()),
+            AxisValue::Bandwidth(rate) => Some(rate),
+            AxisValue::Threads(threads) => Some(threads as f64),
         }
     }
 }
@@ -58,11 +58,11 @@ impl FromStr for Axis {
         let (name, values) = text.split_once('=').ok_or("expected NAME=A,B,C, such as host-latency=30us,125us")?;
         let name = name.trim().trim_start_matches('-').replace('_', "-");
         let setting = |value: &str| match name.as_str() {
-            "chip" => Ok(Setting::Chip(value.into())),
-            "host-latency" => parse_duration(value).map(Setting::Latency),
-            "host-bandwidth" => parse_rate(value).map(Setting::Bandwidth),
+            "chip" => Ok(AxisValue::Chip(value.into())),
+            "host-latency" => parse_duration(value).map(AxisValue::Latency),
+            "host-bandwidth" => parse_rate(value).map(AxisValue::Bandwidth),
             "host-threads" => {
-                value.parse().map(Setting::Threads).map_err(|_| format!("`{value}` is no number of threads"))
+                value.parse().map(AxisValue::Threads).map_err(|_| format!("`{value}` is no number of threads"))
             }
             _ => Err(format!("`{name}` is none of {}{}", NAMES.join(", "), did_you_mean(&name, NAMES))),
         };
@@ -77,7 +77,7 @@ impl Axis {
     }
 
     pub fn chips(&self) -> impl Iterator<Item = &str> {
-        self.values.iter().filter(|(_, setting)| matches!(setting, Setting::Chip(_))).map(|(typed, _)| typed.as_str())
+        self.values.iter().filter(|(_, setting)| matches!(setting, AxisValue::Chip(_))).map(|(typed, _)| typed.as_str())
     }
 }
 
@@ -214,16 +214,17 @@ fn grid(base: &Options, axes: &[Axis]) -> Vec<(IndexMap<String, String>, Options
     let mut grid = vec![(IndexMap::new(), Options { feeds: None, ..base.clone() })];
     for axis in axes {
         let combinations = grid.iter().flat_map(|point| axis.values.iter().map(move |value| (point.clone(), value)));
-        let set = |((mut settings, mut options), (typed, setting)): ((IndexMap<_, _>, Options), &(String, Setting))| {
-            settings.insert(axis.name.clone(), typed.clone());
-            match setting {
-                Setting::Chip(chip) => options.chip = chip.clone(),
-                Setting::Latency(latency) => options.host_latency = Some(*latency),
-                Setting::Bandwidth(rate) => options.host_bandwidth = Some(*rate),
-                Setting::Threads(threads) => options.host_threads = Some(*threads),
-            }
-            (settings, options)
-        };
+        let set =
+            |((mut settings, mut options), (typed, setting)): ((IndexMap<_, _>, Options), &(String, AxisValue))| {
+                settings.insert(axis.name.clone(), typed.clone());
+                match setting {
+                    AxisValue::Chip(chip) => options.chip = chip.clone(),
+                    AxisValue::Latency(latency) => options.host_latency = Some(*latency),
+                    AxisValue::Bandwidth(rate) => options.host_bandwidth = Some(*rate),
+                    AxisValue::Threads(threads) => options.host_threads = Some(*threads),
+                }
+                (settings, options)
+            };
         grid = combinations.map(set).collect();
     }
     grid

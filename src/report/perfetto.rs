@@ -9,7 +9,7 @@ use tpusim_machine::{Activity, Flight, Notice, Observer, Span, Time};
 use super::tracks::{FlightEnd, Group, Row, Standstill, row};
 
 #[derive(Message)]
-struct Trace {
+struct TraceMessage {
     #[prost(message, optional, tag = 1)]
     packet: Option<Packet>,
 }
@@ -97,7 +97,7 @@ impl<W: Write> PerfettoWriter<W> {
     fn write(&mut self, packet: Packet) {
         if self.status.is_ok() {
             self.status =
-                self.sink.write_all(&Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec());
+                self.sink.write_all(&TraceMessage { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec());
         }
     }
 

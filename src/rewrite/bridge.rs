@@ -1,6 +1,6 @@
 //! Which of TensorFlow's two TPU bridges a cluster follows.
 
-use super::Options;
+use super::PassOptions;
 use crate::graph::{Graph, Node, NodeId, marks};
 
 /// The part of TensorFlow that partitions a graph for a TPU. The two differ in which values cross to the host.
@@ -30,7 +30,7 @@ impl Bridge {
         if head.mark(marks::BRIDGE).is_some_and(|name| name == MLIR) { Bridge::Mlir } else { Bridge::Graph }
     }
 
-    pub(super) fn of(head: &Node, options: &Options) -> Bridge {
+    pub(super) fn of(head: &Node, options: &PassOptions) -> Bridge {
         options.bridge.unwrap_or_else(|| Bridge::recorded(head))
     }
 

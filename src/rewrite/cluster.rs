@@ -53,7 +53,7 @@ pub(crate) fn replicas_and_cores(node: &Node) -> Result<(usize, usize)> {
 }
 
 /// Whether ops that a TPU can't run may go to the host, by the flag or else by a metadata node or a cluster's call.
-pub(super) fn is_soft(node: &Node, options: &super::Options) -> bool {
+pub(super) fn is_soft(node: &Node, options: &super::PassOptions) -> bool {
     options.soft_placement.unwrap_or_else(|| node.attrs.get(SOFT_PLACEMENT) == Ok(true))
 }
 

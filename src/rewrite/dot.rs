@@ -28,9 +28,9 @@ pub(crate) fn to_dot(program: &Program) -> String {
 
 /// A node, by the number of its graph.
 #[derive(Clone, Copy)]
-struct Vertex(usize, NodeId);
+struct DrawnNode(usize, NodeId);
 
-impl fmt::Display for Vertex {
+impl fmt::Display for DrawnNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "n{}_{}", self.0, self.1.index())
     }
@@ -72,9 +72,9 @@ impl<'a> Drawing<'a> {
         Drawing { library, graphs, on_device: device_functions(program).into_iter().collect() }
     }
 
-    fn nodes(&self) -> impl Iterator<Item = (Vertex, &'a Node)> {
+    fn nodes(&self) -> impl Iterator<Item = (DrawnNode, &'a Node)> {
         let graphs = self.graphs.values().enumerate();
-        graphs.flat_map(|(number, graph)| graph.iter().map(move |(id, node)| (Vertex(number, id), node)))
+        graphs.flat_map(|(number, graph)| graph.iter().map(move |(id, node)| (DrawnNode(number, id), node)))
     }
 
     fn write(&self, dot: &mut String) -> fmt::Result {
@@ -109,7 +109,7 @@ impl<'a> Drawing<'a> {
                 writeln!(
                     dot,
                     "      {} [label=\"{}\\n{}\"{style}]",
-                    Vertex(number, id),
+                    DrawnNode(number, id),
                     Plain(node.name()),
                     Plain(&node.op)
                 )?;
@@ -125,10 +125,10 @@ impl<'a> Drawing<'a> {
     fn write_edges(&self, dot: &mut String) -> fmt::Result {
         for (vertex, node) in self.nodes() {
             for input in &node.inputs {
-                writeln!(dot, "  {} -> {vertex}", Vertex(vertex.0, input.node))?;
+                writeln!(dot, "  {} -> {vertex}", DrawnNode(vertex.0, input.node))?;
             }
             for &control in &node.controls {
-                writeln!(dot, "  {} -> {vertex} [style=dotted]", Vertex(vertex.0, control))?;
+                writeln!(dot, "  {} -> {vertex} [style=dotted]", DrawnNode(vertex.0, control))?;
             }
             for callee in node.functions(self.library).filter(|_| runs_its_functions(node)) {
                 let first = callee.args.first().copied().or_else(|| callee.body.iter().next().map(|(id, _)| id));
@@ -137,7 +137,7 @@ impl<'a> Drawing<'a> {
                     writeln!(
                         dot,
                         "  {vertex} -> {} [style=dashed lhead=cluster_{side}_{number}]",
-                        Vertex(number, first)
+                        DrawnNode(number, first)
                     )?;
                 }
             }
@@ -146,7 +146,7 @@ impl<'a> Drawing<'a> {
     }
 
     fn write_channels(&self, dot: &mut String) -> fmt::Result {
-        let mut device_ends = FxHashMap::<(Name, Direction), Vec<Vertex>>::default();
+        let mut device_ends = FxHashMap::<(Name, Direction), Vec<DrawnNode>>::default();
         let ends =
             self.nodes().flat_map(|(vertex, node)| End::of(node).into_iter().map(move |end| (vertex, node, end)));
         let (on_device, on_host): (Vec<_>, Vec<_>) =
@@ -157,7 +157,7 @@ impl<'a> Drawing<'a> {
         let clusters = self.clusters_of_functions();
         for (host, node, End { key, direction, .. }) in on_host {
             let is_own =
-                |end: &&Vertex| node.cluster().zip(clusters.get(&end.0)).is_none_or(|(own, theirs)| own == *theirs);
+                |end: &&DrawnNode| node.cluster().zip(clusters.get(&end.0)).is_none_or(|(own, theirs)| own == *theirs);
             for &device in device_ends.get(&(key.clone(), direction)).into_iter().flatten().filter(is_own) {
                 // Drawn backwards, a reply stays beside its request.
                 let direction = if direction == Direction::ToHost { "forward" } else { "back" };

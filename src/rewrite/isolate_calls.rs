@@ -5,12 +5,12 @@ use smol_str::format_smolstr;
 
 use super::edit::{edge_type, identity};
 use super::host_graphs::edit_host_graphs;
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::Result;
 use crate::graph::signature::Definition;
 use crate::graph::{Consumers, FunctionRef, Graph, Library, Name, Node, NodeId, Output, Program, Type, marks};
 
-pub(super) fn run(program: &mut Program, _: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, _: &PassOptions) -> Result<Notes> {
     edit_host_graphs(program, is_partitioned_call, |host, library| {
         let graph = &mut host.body;
         let mut calls = Vec::new();

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
 use super::edit::{OrderedMap, Rewiring, edge_type};
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::Result;
 use crate::error::bail;
 use crate::format::tpu::Sharding;
@@ -18,7 +18,7 @@ const HOST_CORES: &str = "host_compute_core";
 /// The logical core that talks to each copy, by the copy's label.
 type HostCores = BTreeSet<(Name, usize)>;
 
-pub(super) fn run(program: &mut Program, _: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, _: &PassOptions) -> Result<Notes> {
     let mut cores = HostCores::new();
     let is_mapped = |node: &Node| node.attrs.get(marks::MAPPED) == Ok(true);
     edit_all(program, is_mapped, |function, library| {

@@ -39,7 +39,7 @@ use crate::{Limits, Result};
 pub(crate) struct Pass {
     pub name: &'static str,
     pub about: &'static str,
-    pub run: fn(&mut Program, &Options) -> Result<Notes>,
+    pub run: fn(&mut Program, &PassOptions) -> Result<Notes>,
 }
 
 pub(crate) const EXTRACT_OUTSIDE: &str = "extract-outside";
@@ -100,7 +100,7 @@ pub(crate) const PASSES: &[Pass] = &[
 const OPTIONAL: &[&str] = &["parallel-concat", "mark-outside", "isolate-calls", "head-tail", "place"];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
+pub(crate) struct PassOptions {
     /// Overrides the bridge that each cluster would follow.
     pub bridge: Option<Bridge>,
     /// The names of the passes to leave out of the pipeline.

@@ -3,11 +3,11 @@
 use smol_str::format_smolstr;
 
 use super::host_graphs::{edit_host_graphs, is_for_device};
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::Result;
 use crate::graph::{Graph, Node, NodeId, PartialShape, Program, Type, marks};
 
-pub(super) fn run(program: &mut Program, _: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, _: &PassOptions) -> Result<Notes> {
     // A device has no buffer to share, and lowers the op as it is.
     let is_concat = |node: &Node| node.op == "ParallelConcat" && !is_for_device(node);
     edit_host_graphs(program, is_concat, |function, _| {

@@ -1,14 +1,14 @@
 //! Runs passes, with the verifier after each that changes anything. `run`, `rewrite` and `verify` all come through here.
 
 use super::economize::ECONOMIES;
-use super::{Notes, OPTIONAL, Options, PASSES, Pass};
+use super::{Notes, OPTIONAL, PASSES, Pass, PassOptions};
 use crate::error::bail;
-use crate::graph::{Program, Watch, verify_where};
+use crate::graph::{ChangeWatch, Program, verify_where};
 use crate::suggest::did_you_mean;
 use crate::{Error, Result};
 
 /// What one pass has left.
-pub(crate) struct Step<'a> {
+pub(crate) struct AfterPass<'a> {
     pub pass: &'a Pass,
     pub program: &'a Program,
     pub is_changed: bool,
@@ -18,7 +18,7 @@ pub(crate) struct Step<'a> {
 pub(crate) fn run_passes(
     program: &mut Program,
     names: Option<&[&str]>,
-    options: &Options,
+    options: &PassOptions,
     mut after_each: impl FnMut(&Pass, &Program) -> Result<()>,
 ) -> Result<Notes> {
     let passes = names.map_or_else(|| pipeline(options), find_passes)?;
@@ -28,13 +28,13 @@ pub(crate) fn run_passes(
 pub(crate) fn run_in_order(
     program: &mut Program,
     passes: &[&Pass],
-    options: &Options,
-    mut after_each: impl FnMut(Step<'_>) -> Result<()>,
+    options: &PassOptions,
+    mut after_each: impl FnMut(AfterPass<'_>) -> Result<()>,
 ) -> Result<Notes> {
     let mut notes = Notes::default();
     for pass in passes {
         let blame = |error: Error| error.within(format_args!("pass `{}` broke the graph", pass.name));
-        let watch = Watch::start(program);
+        let watch = ChangeWatch::start(program);
         let Notes { moved_to_host, remarks } =
             (pass.run)(program, options).map_err(|error| if error.is_bad_edit() { blame(error) } else { error })?;
         notes.moved_to_host.extend(moved_to_host);
@@ -43,13 +43,13 @@ pub(crate) fn run_in_order(
         if !changes.is_empty() {
             verify_where(program, |function| changes.affect(function)).map_err(blame)?;
         }
-        after_each(Step { pass, program, is_changed: !changes.is_empty() })?;
+        after_each(AfterPass { pass, program, is_changed: !changes.is_empty() })?;
     }
     Ok(notes)
 }
 
 /// The passes in their order, without those that the options leave out.
-pub(crate) fn pipeline(options: &Options) -> Result<Vec<&'static Pass>> {
+pub(crate) fn pipeline(options: &PassOptions) -> Result<Vec<&'static Pass>> {
     for name in &options.skipped {
         if !OPTIONAL.contains(&find_pass(name)?.name) {
             bail!("a model can't run without the pass `{name}`; only {} can be skipped", OPTIONAL.join(", "));

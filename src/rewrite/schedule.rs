@@ -11,14 +11,14 @@ use super::edit::OrderedMap;
 use crate::Result;
 use crate::graph::{Consumers, Graph, NodeId, topological_order};
 
-pub(super) enum Step {
+pub(super) enum NextUp {
     Single(NodeId),
     /// A group or a part of one, in topological order. No path leads out of it and back.
     Group(Vec<NodeId>),
 }
 
 #[derive(Default)]
-struct Group {
+struct ScheduledGroup {
     /// How many of its nodes are not ready yet.
     waiting: usize,
     /// Its nodes that are ready, and held back for the others.
@@ -32,10 +32,10 @@ pub(super) fn schedule<K: Eq + Hash>(
     graph: &Graph,
     consumers: &Consumers,
     key_of: impl Fn(NodeId) -> Option<K>,
-) -> Result<Vec<Step>> {
-    let mut groups = OrderedMap::<K, Group>::default();
+) -> Result<Vec<NextUp>> {
+    let mut groups = OrderedMap::<K, ScheduledGroup>::default();
     let mut group_of = SecondaryMap::<NodeId, Option<u32>>::new();
-    let mut ready = Ready::new(graph);
+    let mut ready = ReadyNodes::new(graph);
     for (id, key) in graph.iter().filter_map(|(id, _)| Some((id, key_of(id)?))) {
         let entry = groups.entry(key);
         group_of[id] = Some(entry.index() as u32);
@@ -48,7 +48,7 @@ pub(super) fn schedule<K: Eq + Hash>(
         let due = match ready.pop().map(|id| (id, group_of[id])) {
             Some((id, None)) => {
                 done += 1;
-                steps.push(Step::Single(id));
+                steps.push(NextUp::Single(id));
                 consumers.nodes(id).for_each(|consumer| ready.release(consumer));
                 continue;
             }
@@ -77,7 +77,7 @@ pub(super) fn schedule<K: Eq + Hash>(
             },
         };
         done += due.held.len();
-        steps.push(Step::Group(mem::take(&mut due.held)));
+        steps.push(NextUp::Group(mem::take(&mut due.held)));
         due.blocked.drain(..).for_each(|consumer| ready.release(consumer));
     }
     if done < graph.len() {
@@ -87,14 +87,14 @@ pub(super) fn schedule<K: Eq + Hash>(
 }
 
 /// The nodes whose sources are all done, oldest first.
-struct Ready {
+struct ReadyNodes {
     missing: SecondaryMap<NodeId, usize>,
     queue: BinaryHeap<Reverse<NodeId>>,
 }
 
-impl Ready {
-    fn new(graph: &Graph) -> Ready {
-        let mut ready = Ready { missing: SecondaryMap::with_capacity(graph.id_bound()), queue: BinaryHeap::new() };
+impl ReadyNodes {
+    fn new(graph: &Graph) -> ReadyNodes {
+        let mut ready = ReadyNodes { missing: SecondaryMap::with_capacity(graph.id_bound()), queue: BinaryHeap::new() };
         for (id, node) in graph.iter() {
             ready.missing[id] = node.sources().count() + 1;
             ready.release(id);

@@ -63,15 +63,15 @@ pub(super) fn only_reads_variable(op: &str) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Summaries {
+pub(super) struct FunctionSummaries {
     of_function: FxHashMap<Name, Summary>,
     /// Numbers too are seen through the nodes that hand them on.
     follows_numbers: bool,
 }
 
-impl Summaries {
-    pub fn following_numbers() -> Summaries {
-        Summaries { follows_numbers: true, ..Summaries::default() }
+impl FunctionSummaries {
+    pub fn following_numbers() -> FunctionSummaries {
+        FunctionSummaries { follows_numbers: true, ..FunctionSummaries::default() }
     }
 
     /// Summarizes a function and all that it calls. Gives those that are new, callees first.
@@ -180,7 +180,7 @@ impl Summaries {
 pub(super) struct Roots(FxHashMap<Output, Output>);
 
 impl Roots {
-    pub fn new(function: &Function, summaries: &Summaries, library: &Library) -> Roots {
+    pub fn new(function: &Function, summaries: &FunctionSummaries, library: &Library) -> Roots {
         let mut sources = FxHashMap::default();
         for (id, node) in function.body.iter() {
             let forwarded = summaries.forwarded(node, library).into_iter();

@@ -11,7 +11,7 @@ use crate::format::Loaded;
 use crate::lower::Argument;
 use crate::ops::{Handle, HostState, Resource, Value};
 use crate::report::Facts;
-use crate::run::{GraphJob, Interface, Job, Work};
+use crate::run::{GraphJob, Interface, Job, Workload};
 use crate::session::{Conditions, Relay, Watch};
 use crate::{Caller, Model, Operand, Result, Session, Signature, wiring};
 
@@ -20,9 +20,9 @@ const BYTES_PER_ENTRY: usize = 256;
 
 /// A graph that is rewritten and planned. Its clusters are compiled when they are first launched. Clones share it.
 #[derive(Clone)]
-pub struct Routine(Arc<Parts>);
+pub struct Routine(Arc<RoutineParts>);
 
-struct Parts {
+struct RoutineParts {
     job: Job,
     inputs: usize,
     sources: Arc<FxHashMap<String, String>>,
@@ -48,7 +48,7 @@ impl std::fmt::Debug for Routine {
 
 impl Routine {
     fn graph(&self) -> &GraphJob {
-        let Work::Graph(graph) = &self.0.job.work else { unreachable!("only a graph is prepared") };
+        let Workload::Graph(graph) = &self.0.job.work else { unreachable!("only a graph is prepared") };
         graph
     }
 
@@ -71,7 +71,7 @@ impl Routine {
     /// Another form of it, which is called in the same way.
     fn with_job(&self, job: Job, notes: Vec<String>) -> Routine {
         let (inputs, sources) = (self.0.inputs, self.0.sources.clone());
-        Routine(Arc::new(Parts { job, inputs, sources, notes, optimized: Mutex::default() }))
+        Routine(Arc::new(RoutineParts { job, inputs, sources, notes, optimized: Mutex::default() }))
     }
 
     /// Calls it in a session of its own, on copies of the variables. Gives that, and the results and then those variables.
@@ -136,7 +136,7 @@ impl Session {
         let setup = &self.setup;
         let job = model.within_limits(&setup.options, || Job::of_graph(saved, interface, setup)?.checked())?;
         let (inputs, sources) = (signature.inputs.len(), Arc::new(signature.sources.iter().cloned().collect()));
-        Ok(Routine(Arc::new(Parts { job, inputs, sources, notes: Vec::new(), optimized: Mutex::default() })))
+        Ok(Routine(Arc::new(RoutineParts { job, inputs, sources, notes: Vec::new(), optimized: Mutex::default() })))
     }
 
     /// Runs a routine, and waits for its results as TensorFlow does. The variables that a cluster takes stay in HBM until

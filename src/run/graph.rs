@@ -41,11 +41,11 @@ struct Planned {
 struct Input {
     name: String,
     source: Output,
-    value: Given,
+    value: InputValue,
 }
 
 #[derive(Clone)]
-enum Given {
+enum InputValue {
     Fed(Tensor),
     Seeded(ArrayShape),
     /// Nothing that runs reads it.
@@ -109,22 +109,24 @@ impl GraphJob {
                 (other, _) => bail!("the input `{}` is a {other}, which can't be fed", input.name),
             };
             let value = match given.get(input.name.as_str()) {
-                Some(feed) => Given::Fed(
+                Some(feed) => InputValue::Fed(
                     declared().and_then(|(dtype, shape)| feeds::fit(&input.name, feed, dtype, &shape, notes))?,
                 ),
-                None if !plans.reads_feed(number) => Given::Unused,
+                None if !plans.reads_feed(number) => InputValue::Unused,
                 None if options.feeds.is_some() => {
                     unfed.push(input.name.clone());
-                    Given::Unused
+                    InputValue::Unused
                 }
-                None => Given::Seeded(declared().and_then(|(dtype, shape)| seeded_shape(&input.name, dtype, &shape))?),
+                None => {
+                    InputValue::Seeded(declared().and_then(|(dtype, shape)| seeded_shape(&input.name, dtype, &shape))?)
+                }
             };
             inputs.push(Input { name: input.name.clone(), source: input.find(&main.body)?, value });
         }
         if !unfed.is_empty() {
             return Err(feeds::missing(&unfed));
         }
-        if inputs.iter().any(|input| matches!(input.value, Given::Seeded(_))) {
+        if inputs.iter().any(|input| matches!(input.value, InputValue::Seeded(_))) {
             notes.push(feeds::seeded_note(options.seed));
         }
         Ok(GraphJob { planned: self.planned.clone(), inputs })
@@ -146,7 +148,7 @@ impl GraphJob {
 
     /// The inputs that it reads, as they are fed or filled from this seed.
     pub fn inputs(&self, seed: u64) -> Result<Vec<(String, Tensor)>> {
-        let read = self.inputs.iter().filter(|input| !matches!(input.value, Given::Unused));
+        let read = self.inputs.iter().filter(|input| !matches!(input.value, InputValue::Unused));
         read.map(|input| Ok((input.name.clone(), input.value(seed, None)?.tensor()?.clone()))).collect()
     }
 
@@ -162,9 +164,9 @@ impl GraphJob {
     /// For each of the interface's inputs, once it is fed.
     pub(super) fn input_shapes(&self) -> impl Iterator<Item = Option<ArrayShape>> {
         self.inputs.iter().map(|input| match &input.value {
-            Given::Fed(tensor) => Some(ArrayShape::of(tensor)),
-            Given::Seeded(shape) => Some(shape.clone()),
-            Given::Unused => None,
+            InputValue::Fed(tensor) => Some(ArrayShape::of(tensor)),
+            InputValue::Seeded(shape) => Some(shape.clone()),
+            InputValue::Unused => None,
         })
     }
 
@@ -227,7 +229,7 @@ impl GraphJob {
 
     fn feeds(&self, seed: u64, needs: Option<&Needs>) -> Result<Vec<Value>> {
         let made_up = self.inputs.iter().filter_map(|input| match &input.value {
-            Given::Seeded(shape) if needs?.input(input.source) => Some((input.name.as_str(), shape)),
+            InputValue::Seeded(shape) if needs?.input(input.source) => Some((input.name.as_str(), shape)),
             _ => None,
         });
         trips::check_made_up(made_up.collect())?;
@@ -269,10 +271,10 @@ impl Input {
     fn value(&self, seed: u64, needs: Option<&Needs>) -> Result<Value> {
         let is_needed = needs.is_none_or(|needs| needs.input(self.source));
         Ok(match &self.value {
-            Given::Fed(tensor) => Value::Tensor(tensor.clone()),
-            Given::Seeded(shape) if is_needed => feeds::seeded(seed, &self.name, shape.dtype, &shape.dims)?.into(),
-            Given::Seeded(shape) => Value::Shape(shape.clone()),
-            Given::Unused => Value::Nothing,
+            InputValue::Fed(tensor) => Value::Tensor(tensor.clone()),
+            InputValue::Seeded(shape) if is_needed => feeds::seeded(seed, &self.name, shape.dtype, &shape.dims)?.into(),
+            InputValue::Seeded(shape) => Value::Shape(shape.clone()),
+            InputValue::Unused => Value::Nothing,
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{Observers, Outputs, feeds};
 use crate::division::Division;
 use crate::error::bail;
 use crate::graph::PartialShape;
-use crate::model::Source;
+use crate::model::ModuleSource;
 use crate::session::{Callbacks, Executable, Session, Wanted, Watch};
 use crate::suggest::did_you_mean;
 use crate::{Caller, Error, ErrorKind, Options, Result, Tensor, trips};
@@ -34,7 +34,7 @@ struct Checked {
     with_trips: Option<Module>,
     /// Why its times and its peak would not be its own.
     untimed: Option<String>,
-    source: Source,
+    source: ModuleSource,
 }
 
 impl HloJob {
@@ -51,7 +51,7 @@ impl HloJob {
         let own = division.as_ref().map_or(&module, |division| &division.module);
         tpusim_hlo::check_runnable(own, options.timing_only)?;
         let (with_trips, untimed) = (trips::given_to_module(own, options)?, tpusim_hlo::why_untimed(own));
-        let checked = Arc::new(Checked { written: module, division, with_trips, untimed, source: Source::new() });
+        let checked = Arc::new(Checked { written: module, division, with_trips, untimed, source: ModuleSource::new() });
         Ok(HloJob { checked, arguments: Vec::new(), recording: Recording::default() })
     }
 

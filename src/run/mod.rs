@@ -37,7 +37,7 @@ pub(crate) type Observers = Vec<Box<dyn Observer>>;
 #[derive(Clone)]
 pub(crate) struct Job {
     pub setup: Arc<Setup>,
-    pub work: Work,
+    pub work: Workload,
     /// How the feeds were taken.
     feed_notes: Vec<String>,
     /// What the passes did that the user should hear of.
@@ -45,11 +45,11 @@ pub(crate) struct Job {
     /// What the static check of the channels found.
     warnings: Arc<[Finding]>,
     /// Only a graph with regions keeps it.
-    source: Option<Arc<variants::Source>>,
+    source: Option<Arc<variants::OriginalGraph>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Work {
+pub(crate) enum Workload {
     Graph(GraphJob),
     Hlo(HloJob),
 }
@@ -87,7 +87,7 @@ impl Job {
     pub fn unfed(model: &Loaded, options: &Options) -> Result<Job> {
         let setup = Setup::new(&Options { feeds: None, ..options.clone() })?;
         let saved = match model {
-            Loaded::Hlo(module) => return Ok(Job::new(Work::Hlo(HloJob::new(module.clone(), options)?), setup)),
+            Loaded::Hlo(module) => return Ok(Job::new(Workload::Hlo(HloJob::new(module.clone(), options)?), setup)),
             Loaded::Open(_) => return Job::unfed(&*model.fixed(options)?, options),
             Loaded::Graph(saved) => saved,
         };
@@ -97,7 +97,7 @@ impl Job {
             let cure = if options.auto_cluster { "" } else { &format!(" {} tries it on a TPU.", Setting::AutoCluster) };
             passes.remarks.insert(0, format!("The model has no TPU cluster, so all of it ran on the host.{cure}"));
         }
-        let job = Job { passes: Arc::new(passes), ..Job::new(Work::Graph(graph), setup) };
+        let job = Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), setup) };
         job.with_source(saved, || Interface::of(saved, options))
     }
 
@@ -106,19 +106,19 @@ impl Job {
         let (program, anchored, passes) =
             graph::partition_for(saved.program.clone(), interface.clone(), &setup.options)?;
         let graph = GraphJob::new(program, &anchored, None, None)?;
-        Job { passes: Arc::new(passes), ..Job::new(Work::Graph(graph), setup.clone()) }
+        Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), setup.clone()) }
             .with_source(saved, || Ok(interface))
     }
 
     /// For work that no pass is left to run on. It has no feeds yet.
-    pub fn of(work: Work, options: &Options) -> Result<Job> {
+    pub fn of(work: Workload, options: &Options) -> Result<Job> {
         Ok(Job::new(work, Setup::new(options)?))
     }
 
-    fn new(work: Work, setup: Arc<Setup>) -> Job {
+    fn new(work: Workload, setup: Arc<Setup>) -> Job {
         let warnings = match &work {
-            Work::Graph(graph) => Wiring::of_graph(graph.plans(), &setup.options.limits).findings(),
-            Work::Hlo(hlo) => Wiring::of_module(hlo.module()).findings(),
+            Workload::Graph(graph) => Wiring::of_graph(graph.plans(), &setup.options.limits).findings(),
+            Workload::Hlo(hlo) => Wiring::of_module(hlo.module()).findings(),
         };
         Job { setup, work, feed_notes: Vec::new(), passes: Arc::default(), warnings: warnings.into(), source: None }
     }
@@ -127,8 +127,8 @@ impl Job {
     pub fn fed(&self, options: &Options) -> Result<Job> {
         let mut feed_notes = Vec::new();
         let work = match &self.work {
-            Work::Graph(graph) => Work::Graph(graph.fed(options, &mut feed_notes)?),
-            Work::Hlo(hlo) => Work::Hlo(hlo.fed(options, &mut feed_notes)?),
+            Workload::Graph(graph) => Workload::Graph(graph.fed(options, &mut feed_notes)?),
+            Workload::Hlo(hlo) => Workload::Hlo(hlo.fed(options, &mut feed_notes)?),
         };
         let (setup, passes) = (self.setup.restarted(Arc::new(options.clone())), self.passes.clone());
         Ok(Job { setup, work, feed_notes, passes, warnings: self.warnings.clone(), source: self.source.clone() })
@@ -139,8 +139,8 @@ impl Job {
         let mut session = Session::under(&self.setup, conditions);
         let (mut watch, mut state) = (Watch::new(listener, &session), HostState::new(session.conditions.seed));
         let outcome = session.guarded(|session| match &self.work {
-            Work::Graph(graph) => graph.run(session, observers, &mut watch, &mut state),
-            Work::Hlo(hlo) => hlo.run(session, observers, &mut watch),
+            Workload::Graph(graph) => graph.run(session, observers, &mut watch, &mut state),
+            Workload::Hlo(hlo) => hlo.run(session, observers, &mut watch),
         });
         session.end_step();
         let outcome = match session.machine.tally().overflows() {
@@ -197,7 +197,7 @@ impl Job {
 
     /// What the user should know about how the model was taken.
     pub fn notes(&self) -> Vec<String> {
-        let lowered = if let Work::Graph(graph) = &self.work { graph.notes() } else { Vec::new() };
+        let lowered = if let Workload::Graph(graph) = &self.work { graph.notes() } else { Vec::new() };
         [self.feed_notes.clone(), self.passes.remarks.clone(), self.setup.notes(), lowered].concat()
     }
 
@@ -208,8 +208,8 @@ impl Job {
     /// Why it has values but no times, if that is so.
     fn untimed(&self) -> Option<&str> {
         match &self.work {
-            Work::Graph(graph) => graph.untimed(&self.setup.options),
-            Work::Hlo(hlo) => hlo.untimed(),
+            Workload::Graph(graph) => graph.untimed(&self.setup.options),
+            Workload::Hlo(hlo) => hlo.untimed(),
         }
     }
 
@@ -226,8 +226,8 @@ impl Job {
     /// Only a graph has them.
     pub fn plans(&self) -> Option<&Plans> {
         match &self.work {
-            Work::Graph(graph) => Some(graph.plans()),
-            Work::Hlo(_) => None,
+            Workload::Graph(graph) => Some(graph.plans()),
+            Workload::Hlo(_) => None,
         }
     }
 }

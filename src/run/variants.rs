@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{GraphJob, Interface, Job, Work, graph};
+use super::{GraphJob, Interface, Job, Workload, graph};
 use crate::format::SavedGraph;
 use crate::graph::Program;
 use crate::lower::Argument;
@@ -12,7 +12,7 @@ use crate::session::{Conditions, Session, Setup};
 use crate::{Options, Result, trips};
 
 /// A graph before any pass.
-pub(super) struct Source {
+pub(super) struct OriginalGraph {
     program: Program,
     interface: Interface,
     folder: Option<PathBuf>,
@@ -26,7 +26,8 @@ impl Job {
         if !has_region && !self.setup.options.auto_cluster {
             return Ok(self);
         }
-        let source = Source { program: saved.program.clone(), interface: interface()?, folder: saved.folder.clone() };
+        let source =
+            OriginalGraph { program: saved.program.clone(), interface: interface()?, folder: saved.folder.clone() };
         Ok(Job { source: Some(Arc::new(source)), ..self })
     }
 
@@ -50,13 +51,13 @@ impl Job {
     }
 
     pub fn usage(&self) -> Usage {
-        let Work::Graph(graph) = &self.work else { return Usage::default() };
+        let Workload::Graph(graph) = &self.work else { return Usage::default() };
         self.usage_with(graph.input_shapes().map(|shape| shape.map(Argument::Tensor)))
     }
 
     /// With what is known of each of the interface's inputs.
     pub fn usage_with(&self, inputs: impl Iterator<Item = Option<Argument>>) -> Usage {
-        let Some(Source { interface, .. }) = self.source.as_deref() else { return Usage::default() };
+        let Some(OriginalGraph { interface, .. }) = self.source.as_deref() else { return Usage::default() };
         let run = [&interface.targets, &interface.restores, &interface.inits].into_iter().flatten();
         let named = interface.outputs.iter().map(|output| &output.node).chain(run).cloned().collect();
         Usage {
@@ -68,12 +69,14 @@ impl Job {
 
     /// For a changed [source](Job::source_program).
     pub fn with_program(&self, mut program: Program) -> Result<Job> {
-        let (Some(source), Work::Graph(own)) = (&self.source, &self.work) else { unreachable!("it has had a source") };
+        let (Some(source), Workload::Graph(own)) = (&self.source, &self.work) else {
+            unreachable!("it has had a source")
+        };
         let options = Options { auto_cluster: false, feeds: None, ..Options::clone(&self.setup.options) };
         trips::name_in_graph(&mut program, &options.trips)?;
         let (program, interface, passes) = graph::partition_for(program, source.interface.clone(), &options)?;
         let graph = GraphJob::new(program, &interface, source.folder.clone(), None)?.fed_like(own)?;
-        Ok(Job { passes: Arc::new(passes), ..Job::new(Work::Graph(graph), self.setup.clone()) })
+        Ok(Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), self.setup.clone()) })
     }
 
     /// The session after all its steps, to which nobody has listened.

@@ -6,7 +6,7 @@ use smol_str::format_smolstr;
 use tpusim_hlo::{ArrayShape, Module, Value};
 use tpusim_machine::{Chip, Direction, Memory, Moment};
 
-use super::log::{Request, Way};
+use super::log::{RequestId, Way};
 use super::{HbmUse, Lease, Session, WaitCause};
 use crate::error::bail;
 use crate::graph::Name;
@@ -45,7 +45,7 @@ pub struct Buffer {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Ready {
     pub moment: Moment,
-    pub request: Option<Request>,
+    pub request: Option<RequestId>,
 }
 
 impl std::fmt::Debug for Buffer {

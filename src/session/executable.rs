@@ -17,16 +17,16 @@ use super::{Session, steering_operands};
 use crate::error::bail;
 use crate::format::Loaded;
 use crate::graph::Name;
-use crate::model::{Source, refuse_open};
+use crate::model::{ModuleSource, refuse_open};
 use crate::wiring::{self, Finding, Wiring};
 use crate::{Callback, Model, Result, trips};
 
 #[derive(Default)]
-pub(super) struct Cache(Mutex<FxHashMap<Key, Executable>>);
+pub(super) struct Cache(Mutex<FxHashMap<ProgramKey, Executable>>);
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    source: Source,
+struct ProgramKey {
+    source: ModuleSource,
     cores: Vec<usize>,
     chip: u64,
     numerics: Numerics,
@@ -166,7 +166,7 @@ impl Session {
             bail!("a session compiles HLO, and this is a TensorFlow graph, which has a host half; prepare or run it");
         };
         let (setup, conditions, key) =
-            (&self.setup, &self.conditions, Key { cores: cores.into(), ..self.key(model.source) });
+            (&self.setup, &self.conditions, ProgramKey { cores: cores.into(), ..self.key(model.source) });
         if let Some(known) = setup.cache.lock().get(&key) {
             return Ok(known.clone());
         } else if !cores.is_empty() {
@@ -201,7 +201,7 @@ impl Session {
     /// `make` is called unless the program is known. It gives what is wanted of it if only times are.
     pub(crate) fn compile_source<'a>(
         &self,
-        source: Source,
+        source: ModuleSource,
         make: impl FnOnce() -> (Module, Option<Wanted<'a>>),
     ) -> Result<Executable> {
         let (mut programs, key) = (self.setup.cache.lock(), self.key(source));
@@ -218,9 +218,9 @@ impl Session {
         self.setup.compilations()
     }
 
-    fn key(&self, source: Source) -> Key {
+    fn key(&self, source: ModuleSource) -> ProgramKey {
         let super::Conditions { chip, numerics, timing_only, computes_small, .. } = &self.conditions;
-        Key {
+        ProgramKey {
             source,
             cores: Vec::new(),
             chip: chip.fingerprint(),
@@ -238,7 +238,7 @@ impl super::Setup {
 }
 
 impl Cache {
-    fn lock(&self) -> std::sync::MutexGuard<'_, FxHashMap<Key, Executable>> {
+    fn lock(&self) -> std::sync::MutexGuard<'_, FxHashMap<ProgramKey, Executable>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

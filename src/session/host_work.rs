@@ -50,9 +50,9 @@ pub struct Pipeline {
 }
 
 #[derive(Default)]
-pub(super) struct Pipelines(FxHashMap<u64, Progress>);
+pub(super) struct Pipelines(FxHashMap<u64, PipelineProgress>);
 
-struct Progress {
+struct PipelineProgress {
     /// When its latest element was there.
     made: Time,
     /// When each of the latest was taken, which made room for another.
@@ -78,7 +78,8 @@ impl Session {
         if !self.skips(&pipeline.source, WaitCause::Input) {
             let each: Time = pipeline.stages.iter().map(|stage| stage.time(self.machine.host())).sum();
             let asked = self.machine.callers_time();
-            let progress = self.pipelines.0.entry(pipeline.id).or_insert(Progress { made: asked, taken: [].into() });
+            let progress =
+                self.pipelines.0.entry(pipeline.id).or_insert(PipelineProgress { made: asked, taken: [].into() });
             let mut now = asked;
             for _ in 0..count {
                 let is_full = progress.taken.len() >= pipeline.ahead.min(MOST_AHEAD);

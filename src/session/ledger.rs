@@ -31,11 +31,11 @@ pub(crate) struct Books {
 struct Account {
     figures: HbmUse,
     /// The largest first.
-    buffers: BTreeMap<Entry, Name>,
+    buffers: BTreeMap<BufferEntry, Name>,
 }
 
 /// A buffer's size, and its number on its core.
-type Entry = (Reverse<u64>, u64);
+type BufferEntry = (Reverse<u64>, u64);
 
 /// One core's HBM, in bytes with their padding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,7 +55,7 @@ pub struct HbmUse {
 pub(crate) struct Lease {
     ledger: Ledger,
     core: usize,
-    entry: Entry,
+    entry: BufferEntry,
     has_users_name: AtomicBool,
 }
 
@@ -117,7 +117,7 @@ impl Books {
 
     /// As [`needed`](Books::needed), with the largest buffers.
     pub fn itemized(&self, core: usize, program: &Memory, arguments: &[&Lease]) -> Memory {
-        let shared: FxHashSet<Entry> = arguments.iter().map(|lease| lease.entry).collect();
+        let shared: FxHashSet<BufferEntry> = arguments.iter().map(|lease| lease.entry).collect();
         let buffers = self.cores.get(core).into_iter().flat_map(|account| &account.buffers);
         let others = buffers.filter(|(entry, _)| !shared.contains(entry)).take(LARGEST_LISTED);
         let mut largest = program.largest.clone();

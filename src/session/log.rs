@@ -18,21 +18,21 @@ const MOST_EVENTS: u64 = 500_000;
 
 /// The place of an entry.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Request(u32);
+pub(super) struct RequestId(u32);
 
 #[derive(Default)]
 pub(crate) struct Log {
-    entries: Vec<Entry>,
+    entries: Vec<Logged>,
     size: usize,
     whole_steps: u64,
     is_closed: bool,
 }
 
-enum Entry {
+enum Logged {
     Launch {
         executable: Executable,
         cores: Arc<[usize]>,
-        after: SmallVec<[Request; 4]>,
+        after: SmallVec<[RequestId; 4]>,
         /// By member, or one for all.
         choices: SmallVec<[Arc<Choices>; 1]>,
     },
@@ -40,10 +40,10 @@ enum Entry {
         core: usize,
         array: ArrayShape,
         way: Way,
-        after: Option<Request>,
+        after: Option<RequestId>,
     },
     Wait {
-        on: Option<Request>,
+        on: Option<RequestId>,
         site: Name,
     },
     /// A routine's call or the framework's own work, which knows how to be timed again.
@@ -70,15 +70,15 @@ impl Log {
     }
 
     pub fn work(&mut self, size: usize, again: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) {
-        self.push(size.max(1), || Entry::Work(Box::new(again)));
+        self.push(size.max(1), || Logged::Work(Box::new(again)));
     }
 
-    fn push(&mut self, size: usize, entry: impl FnOnce() -> Entry) -> Option<Request> {
+    fn push(&mut self, size: usize, entry: impl FnOnce() -> Logged) -> Option<RequestId> {
         self.size = self.size.saturating_add(size);
         self.is_closed |= self.size > MOST_SIZE;
         (!self.is_closed).then(|| {
             self.entries.push(entry());
-            Request(self.entries.len() as u32 - 1)
+            RequestId(self.entries.len() as u32 - 1)
         })
     }
 
@@ -88,17 +88,17 @@ impl Log {
         cores: &[usize],
         after: &[Ready],
         mut choices: Vec<Choices>,
-    ) -> Option<Request> {
+    ) -> Option<RequestId> {
         if choices.iter().all(|own| *own == choices[0]) {
             choices.truncate(1);
         }
         self.is_closed |= !choices.iter().all(Choices::is_whole);
-        let mut after: SmallVec<[Request; 4]> = after.iter().filter_map(|ready| ready.request).collect();
+        let mut after: SmallVec<[RequestId; 4]> = after.iter().filter_map(|ready| ready.request).collect();
         after.sort_unstable();
         after.dedup();
         let size = 1 + (cores.len() + after.len()) / 16 + choices.iter().map(Choices::size).sum::<usize>();
         let choices = choices.into_iter().map(Arc::new).collect();
-        self.push(size, || Entry::Launch { executable: executable.clone(), cores: cores.into(), after, choices })
+        self.push(size, || Logged::Launch { executable: executable.clone(), cores: cores.into(), after, choices })
     }
 
     pub(super) fn copy(
@@ -106,17 +106,17 @@ impl Log {
         core: usize,
         array: &ArrayShape,
         way: Way,
-        after: Option<Request>,
-    ) -> Option<Request> {
-        self.push(1, || Entry::Copy { core, array: array.clone(), way, after })
+        after: Option<RequestId>,
+    ) -> Option<RequestId> {
+        self.push(1, || Logged::Copy { core, array: array.clone(), way, after })
     }
 
-    pub(super) fn wait(&mut self, on: Option<Request>, site: &str) {
-        self.push(1, || Entry::Wait { on, site: site.into() });
+    pub(super) fn wait(&mut self, on: Option<RequestId>, site: &str) {
+        self.push(1, || Logged::Wait { on, site: site.into() });
     }
 
     pub(super) fn end_step(&mut self) {
-        self.whole_steps += u64::from(self.push(1, || Entry::EndOfStep).is_some());
+        self.whole_steps += u64::from(self.push(1, || Logged::EndOfStep).is_some());
     }
 
     pub fn whole_steps(&self) -> u64 {
@@ -138,20 +138,20 @@ impl Log {
         let mut watch = Watch::new(&mut stop, session);
         let steps = session.conditions.steps.min(self.whole_steps.max(1));
         for entry in &self.entries {
-            let end_of = |request: &Request| ends[request.0 as usize];
+            let end_of = |request: &RequestId| ends[request.0 as usize];
             let mut end = Ready::default();
             match entry {
-                Entry::Launch { executable, cores, after, choices } => {
+                Logged::Launch { executable, cores, after, choices } => {
                     let starts = choices.iter().cycle().take(cores.len()).map(|own| Start::Again(own.clone()));
                     let after: Vec<Ready> = after.iter().map(end_of).collect();
                     end = session.run_program(executable, cores, starts.collect(), &after, &mut Silent, &mut watch)?.1;
                 }
-                Entry::Copy { core, array, way, after } => {
+                Logged::Copy { core, array, way, after } => {
                     end = session.move_array(*core, array, *way, after.as_ref().map(end_of).unwrap_or_default());
                 }
-                Entry::Wait { on, site } => session.wait_for(on.as_ref().map(end_of).unwrap_or_default(), site),
-                Entry::Work(again) => again(session)?,
-                Entry::EndOfStep => session.end_step(),
+                Logged::Wait { on, site } => session.wait_for(on.as_ref().map(end_of).unwrap_or_default(), site),
+                Logged::Work(again) => again(session)?,
+                Logged::EndOfStep => session.end_step(),
             }
             ends.push(end);
             if session.steps_done == steps || steps == 1 && session.machine.events() > MOST_EVENTS {

@@ -43,11 +43,11 @@ use residents::Residents;
 pub(crate) use roster::Roster;
 pub(crate) use setup::{Conditions, Setup};
 pub(crate) use stop::Stop;
-pub(crate) use threads::{Work, Workers};
+pub(crate) use threads::{WorkId, Workers};
 use tpusim_machine::{Machine, Time};
 pub use waits::WaitCause;
 pub(crate) use waits::{WaitTally, Waits};
-pub(crate) use watch::{Ended, Listener, Progress, Relay, Watch, past_the_clock};
+pub(crate) use watch::{Ended, Listener, Relay, RunProgress, Watch, past_the_clock};
 
 use crate::{Options, RandomStreams, Result};
 

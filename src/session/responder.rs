@@ -22,7 +22,7 @@ pub(super) struct Responder<'a, 'w> {
     peer: &'a mut dyn Peer,
     /// By member, then by trip: a ticket holds the two.
     services: Vec<Service>,
-    ends: FxHashMap<ChannelId, End<'a>>,
+    ends: FxHashMap<ChannelId, ServedPort<'a>>,
     /// The services whose next reply the peer did not have yet.
     starved: Vec<Ticket>,
     /// Each member's outcome, and when the last was there.
@@ -56,7 +56,7 @@ impl Service {
 }
 
 #[derive(Clone, Copy)]
-struct End<'a> {
+struct ServedPort<'a> {
     port: &'a Port,
     member: usize,
     is_needed: bool,
@@ -64,7 +64,7 @@ struct End<'a> {
     count: usize,
 }
 
-impl<'a> End<'a> {
+impl<'a> ServedPort<'a> {
     fn crossing(&self, shape: &'a ArrayShape) -> Crossing<'a> {
         Crossing { name: &self.port.name.whole, member: self.member, shape, is_needed: self.is_needed }
     }
@@ -98,7 +98,7 @@ impl<'a, 'w> Responder<'a, 'w> {
             let is_needed = compiled.needed.as_ref().is_none_or(|needed| {
                 if port.is_feed { needed.needs_infeed() } else { needed.received_keys().contains(&port.name.whole) }
             });
-            self.ends.insert(channel, End { port, member, is_needed, count: 0 });
+            self.ends.insert(channel, ServedPort { port, member, is_needed, count: 0 });
             self.machine.serve(channel, ticket);
             service.sends.extend((port.direction == Direction::ToHost).then_some(channel));
         }

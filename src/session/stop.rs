@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tpusim_tensor::Setting;
 
-use super::{Listener, Progress};
+use super::{Listener, RunProgress};
 use crate::{Caller, Error, ErrorKind, Options, Result};
 
 /// It holds for all the simulations of a job together, and for each of their kernels.
@@ -40,7 +40,7 @@ impl tpusim_tensor::parallel::Stop for Stop {
 
 /// For a simulation that nobody follows.
 impl Listener for Stop {
-    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+    fn progress(&mut self, _: RunProgress) -> ControlFlow<()> {
         if self.check().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     }
 }

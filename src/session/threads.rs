@@ -42,15 +42,15 @@ impl Drop for HostThreads {
 /// Hands work that yields a `T` to a session's threads.
 pub(crate) struct Workers<T> {
     setup: Arc<Setup>,
-    sender: Sender<(Work, thread::Result<T>)>,
-    receiver: Receiver<(Work, thread::Result<T>)>,
+    sender: Sender<(WorkId, thread::Result<T>)>,
+    receiver: Receiver<(WorkId, thread::Result<T>)>,
     /// Results that came before they were asked for.
-    early: FxHashMap<Work, thread::Result<T>>,
+    early: FxHashMap<WorkId, thread::Result<T>>,
     started: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Work(u64);
+pub(crate) struct WorkId(u64);
 
 impl<T: Send + 'static> Workers<T> {
     pub fn new(session: &Session) -> Workers<T> {
@@ -58,9 +58,9 @@ impl<T: Send + 'static> Workers<T> {
         Workers { setup: session.setup.clone(), sender, receiver, early: FxHashMap::default(), started: 0 }
     }
 
-    pub fn start(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<Work> {
+    pub fn start(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<WorkId> {
         self.started += 1;
-        let (id, sender, pool) = (Work(self.started), self.sender.clone(), self.setup.pool.clone());
+        let (id, sender, pool) = (WorkId(self.started), self.sender.clone(), self.setup.pool.clone());
         #[cfg(test)]
         let work = tests::meeting_first(work);
         self.setup.host_threads.runtime()?.spawn(async move {
@@ -70,7 +70,7 @@ impl<T: Send + 'static> Workers<T> {
         Ok(id)
     }
 
-    pub fn finish(&mut self, work: Work) -> T {
+    pub fn finish(&mut self, work: WorkId) -> T {
         loop {
             if let Some(result) = self.early.remove(&work) {
                 return result.unwrap_or_else(|panic| resume_unwind(panic));

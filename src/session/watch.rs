@@ -17,7 +17,7 @@ pub(crate) trait Listener {
     fn effect(&mut self, _effect: Effect) {}
 
     /// Called many times a second. Breaking stops the run.
-    fn progress(&mut self, _progress: Progress) -> ControlFlow<()> {
+    fn progress(&mut self, _progress: RunProgress) -> ControlFlow<()> {
         ControlFlow::Continue(())
     }
 
@@ -71,13 +71,13 @@ impl Listener for Relay<'_> {
         }
     }
 
-    fn progress(&mut self, _: Progress) -> ControlFlow<()> {
+    fn progress(&mut self, _: RunProgress) -> ControlFlow<()> {
         if self.caller.is_some_and(Caller::should_stop) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Progress {
+pub(crate) struct RunProgress {
     pub steps_done: u64,
     pub simulated: Time,
 }
@@ -114,7 +114,7 @@ impl<'o> Watch<'o> {
         if let Some(why) = time_is_up(self.max_time) {
             return stopped(why);
         }
-        let progress = Progress { steps_done: self.steps_done, simulated };
+        let progress = RunProgress { steps_done: self.steps_done, simulated };
         if self.pauses_left == Some(0) || self.listener.progress(progress).is_break() {
             return stopped("interrupted".into());
         }

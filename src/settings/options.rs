@@ -158,9 +158,9 @@ impl Options {
         ReadOptions { tags: self.tags.clone(), limits: self.limits }
     }
 
-    pub(crate) fn rewriting(&self) -> rewrite::Options {
+    pub(crate) fn rewriting(&self) -> rewrite::PassOptions {
         let Options { bridge, soft_placement, limits, .. } = *self;
-        rewrite::Options { bridge, skipped: self.skip_passes.clone(), soft_placement, limits }
+        rewrite::PassOptions { bridge, skipped: self.skip_passes.clone(), soft_placement, limits }
     }
 
     /// The chosen chip, with its cabling and the overrides of its host.

@@ -5,19 +5,19 @@ use tpusim_machine::Payload;
 
 use super::Difference;
 use super::tolerance::{Agreement, Tolerance};
-use super::values::{Kind, Seen};
+use super::values::{Seen, SubjectKind};
 use crate::report::element;
 use crate::units::count;
 use crate::{DType, Tensor};
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct ComparisonFindings {
     pub differences: Vec<Difference>,
     /// The largest difference that only a number's sensitivity to rounding excuses, and its subject.
     pub excused: Option<(f64, String)>,
 }
 
-impl Findings {
+impl ComparisonFindings {
     pub fn excuse(&mut self, distance: f64, subject: &str) {
         if self.excused.as_ref().is_none_or(|(largest, _)| distance > *largest) {
             self.excused = Some((distance, subject.into()));
@@ -46,7 +46,7 @@ pub(super) fn pair_up<'a>(expected: &'a [Seen], found: &'a [Seen]) -> Vec<Pair<'
     };
     for goes_with in [Seen::is_same_as, has_same_types] {
         for pair in &mut pairs {
-            if let [Some(table @ Seen { kind: Kind::Table, .. }), None] = *pair {
+            if let [Some(table @ Seen { kind: SubjectKind::Table, .. }), None] = *pair {
                 pair[1] = spare.iter().position(|other| goes_with(table, other)).map(|at| spare.remove(at));
             }
         }
@@ -55,7 +55,7 @@ pub(super) fn pair_up<'a>(expected: &'a [Seen], found: &'a [Seen]) -> Vec<Pair<'
     pairs
 }
 
-impl Findings {
+impl ComparisonFindings {
     pub fn compare(&mut self, pair: Pair, tolerance: Tolerance) {
         let Some(subject) = pair[0].or(pair[1]).map(|seen| &seen.subject) else { return };
         let [one, other] = pair.map(|seen| seen.map_or_else(|| "absent".into(), |it| it.payload.shape().to_string()));

@@ -8,7 +8,7 @@ use super::stages::Stage;
 use crate::diagnose::branch_name;
 use crate::graph::CallKind;
 use crate::plan::{Action, PlanId, Plans};
-use crate::run::Work;
+use crate::run::Workload;
 use crate::session::Ended;
 
 #[derive(Default)]
@@ -33,8 +33,8 @@ impl Coverage {
     pub fn unreached(&self, stage: &Stage) -> Vec<String> {
         match (&stage.module, &stage.job.work) {
             (Some(module), _) => self.unreached_in_module(module),
-            (None, Work::Graph(job)) => self.unreached_in_graph(job.plans()),
-            (None, Work::Hlo(_)) => Vec::new(),
+            (None, Workload::Graph(job)) => self.unreached_in_graph(job.plans()),
+            (None, Workload::Hlo(_)) => Vec::new(),
         }
     }
 

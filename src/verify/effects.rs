@@ -6,25 +6,25 @@ use std::collections::BTreeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Difference;
-use super::compare::Findings;
+use super::compare::ComparisonFindings;
 use super::tolerance::{Agreement, Tolerance};
-use super::values::Spread;
+use super::values::RoundingSpread;
 use crate::DType;
 use crate::plan::Plans;
 use crate::session::Ended;
 
-pub(super) struct Line {
+pub(super) struct PrintedLine {
     pub replica: Option<usize>,
     pub text: String,
     /// Known in the reference alone.
     pub printer: Option<Ended>,
     /// Of its numbers.
-    spread: Spread,
+    spread: RoundingSpread,
 }
 
-impl Line {
-    pub fn new(replica: Option<usize>, text: String) -> Line {
-        Line { replica, text, printer: None, spread: Spread::default() }
+impl PrintedLine {
+    pub fn new(replica: Option<usize>, text: String) -> PrintedLine {
+        PrintedLine { replica, text, printer: None, spread: RoundingSpread::default() }
     }
 }
 
@@ -58,7 +58,7 @@ struct Number {
 }
 
 /// Takes in the lines of a run with other rounding, which come in the same order unless it went another way.
-pub(super) fn widen(lines: &mut [Line], nudged: &[Line]) {
+pub(super) fn widen(lines: &mut [PrintedLine], nudged: &[PrintedLine]) {
     if lines.len() != nudged.len() {
         return;
     }
@@ -71,7 +71,13 @@ pub(super) fn widen(lines: &mut [Line], nudged: &[Line]) {
 }
 
 /// Adds at most one difference for each replica. `plans` are those that printed `expected`.
-pub(super) fn compare(expected: &[Line], found: &[Line], plans: &Plans, tolerance: Tolerance, findings: &mut Findings) {
+pub(super) fn compare(
+    expected: &[PrintedLine],
+    found: &[PrintedLine],
+    plans: &Plans,
+    tolerance: Tolerance,
+    findings: &mut ComparisonFindings,
+) {
     let (expected, found) = (by_replica(expected), by_replica(found));
     for replica in BTreeSet::from_iter(expected.keys().chain(found.keys())) {
         let [expected, found] = [&expected, &found].map(|all| all.get(replica).map_or(&[][..], Vec::as_slice));
@@ -84,7 +90,7 @@ pub(super) fn compare(expected: &[Line], found: &[Line], plans: &Plans, toleranc
     }
 }
 
-fn by_replica(lines: &[Line]) -> FxHashMap<Option<usize>, Vec<&Line>> {
+fn by_replica(lines: &[PrintedLine]) -> FxHashMap<Option<usize>, Vec<&PrintedLine>> {
     let mut groups = FxHashMap::<_, Vec<_>>::default();
     lines.iter().for_each(|line| groups.entry(line.replica).or_default().push(line));
     groups
@@ -102,7 +108,7 @@ fn parse(text: &str, place: usize) -> Parsed<'_> {
     Parsed { words, numbers, place }
 }
 
-fn sorted<'a>(lines: &[&'a Line]) -> Vec<Parsed<'a>> {
+fn sorted<'a>(lines: &[&'a PrintedLine]) -> Vec<Parsed<'a>> {
     let mut parsed: Vec<Parsed> = lines.iter().enumerate().map(|(place, line)| parse(&line.text, place)).collect();
     parsed.sort_by(|a, b| {
         let mut by_number = a.numbers.iter().zip(&b.numbers).map(|(a, b)| a.value.total_cmp(&b.value));
@@ -118,8 +124,8 @@ fn is_separator(character: char) -> bool {
 
 /// For each expected line, its place among those found; or else the first two that don't match.
 fn pair_up(
-    expected: &[&Line],
-    found: &[&Line],
+    expected: &[&PrintedLine],
+    found: &[&PrintedLine],
     tolerance: Tolerance,
     excuse: &mut dyn FnMut(f64),
 ) -> Result<Vec<usize>, (String, String)> {
@@ -148,7 +154,7 @@ fn pair_up(
 
 /// Two successive lines of one call site that came out the other way round, although one task printed both or an edge
 /// orders their tasks. A text that occurs twice can't be told from its twin, so it is passed over.
-fn swapped(expected: &[&Line], places: &[usize], plans: &Plans) -> Option<(String, String)> {
+fn swapped(expected: &[&PrintedLine], places: &[usize], plans: &Plans) -> Option<(String, String)> {
     let mut counts = FxHashMap::<&str, usize>::default();
     expected.iter().for_each(|line| *counts.entry(&line.text).or_default() += 1);
     let mut latest = FxHashMap::default();

@@ -10,19 +10,19 @@ use tpusim_hlo::eval::{Nudges, Numerics};
 use tpusim_machine::{Noise, Payload, Time};
 
 use super::coverage::Coverage;
-use super::effects::{self, Line};
+use super::effects::{self, PrintedLine};
 use super::plain::Interpreter;
 use super::stages::Stage;
 use super::summaries::Summaries;
-use super::values::{Kind, Seen};
+use super::values::{Seen, SubjectKind};
 use crate::ops::{Effect, HostState, Resource, Value};
-use crate::run::{HloJob, Outputs, Work};
-use crate::session::{Conditions, Ended, Listener, Progress, Watch};
+use crate::run::{HloJob, Outputs, Workload};
+use crate::session::{Conditions, Ended, Listener, RunProgress, Watch};
 use crate::{ErrorKind, Result, Tensor};
 
 /// What may differ between two runs of a stage.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Setting {
+pub(super) struct RunSetting {
     pub seed: u64,
     pub schedule: Option<u64>,
     /// It takes no step, so it shows the state that the first step begins with.
@@ -34,7 +34,7 @@ pub(super) struct Observation {
     pub values: Vec<Seen>,
     /// What can't be compared, and why.
     pub unreadable: Vec<(String, &'static str)>,
-    pub printed: Vec<Line>,
+    pub printed: Vec<PrintedLine>,
     /// What the host of an interpreted module replied.
     pub replies: Vec<(String, Tensor)>,
     /// A measure of the run's length.
@@ -45,20 +45,21 @@ pub(super) struct Observation {
 
 impl Observation {
     fn of_outputs(outputs: Outputs) -> Observation {
-        let values = outputs.into_iter().map(|(name, payload)| Seen::new(Kind::Output, &name, payload));
+        let values = outputs.into_iter().map(|(name, payload)| Seen::new(SubjectKind::Output, &name, payload));
         Observation { values: values.collect(), ..Observation::default() }
     }
 
     fn add_state(&mut self, state: &HostState) -> Result<()> {
         for (name, handle) in state.named_resources() {
-            let variable = |payload| Seen::new(Kind::Variable, &name, payload);
+            let variable = |payload| Seen::new(SubjectKind::Variable, &name, payload);
             match &*handle.lock() {
                 Resource::Variable(Value::Tensor(tensor)) => self.values.push(variable(Payload::Data(tensor.clone()))),
                 Resource::Variable(Value::Shape(shape)) => self.values.push(variable(Payload::Shape(shape.clone()))),
                 Resource::Variable(_) => self.unreadable.push((format!("variable `{name}`"), "it holds no tensor")),
                 Resource::Table(table) => {
                     let [keys, values] = table.sorted_contents()?;
-                    self.values.push(Seen { keys: Some(keys), ..Seen::new(Kind::Table, &name, Payload::Data(values)) });
+                    self.values
+                        .push(Seen { keys: Some(keys), ..Seen::new(SubjectKind::Table, &name, Payload::Data(values)) });
                 }
                 _ => {}
             }
@@ -86,24 +87,24 @@ pub(super) struct Observer<'a> {
     pub began: Instant,
 }
 
-struct Recorder<'a> {
+struct EffectRecorder<'a> {
     outer: &'a mut dyn Listener,
     coverage: Option<&'a mut Coverage>,
-    printed: Vec<Line>,
+    printed: Vec<PrintedLine>,
     summaries: Summaries,
     pauses: u64,
     most_pauses: u64,
 }
 
-impl Listener for Recorder<'_> {
+impl Listener for EffectRecorder<'_> {
     fn effect(&mut self, effect: Effect) {
         match effect {
-            Effect::Printed { replica, text } => self.printed.push(Line::new(replica, text)),
+            Effect::Printed { replica, text } => self.printed.push(PrintedLine::new(replica, text)),
             Effect::Logged { replica, step, summary } => self.summaries.add(replica, step, &summary),
         }
     }
 
-    fn progress(&mut self, progress: Progress) -> ControlFlow<()> {
+    fn progress(&mut self, progress: RunProgress) -> ControlFlow<()> {
         self.pauses += 1;
         if self.pauses > self.most_pauses { ControlFlow::Break(()) } else { self.outer.progress(progress) }
     }
@@ -122,18 +123,29 @@ impl Listener for Recorder<'_> {
 
 impl Observer<'_> {
     /// With `coverage`, it also notes what ran, and which task printed each line.
-    pub fn observe(&mut self, stage: &Stage, setting: Setting, coverage: Option<&mut Coverage>) -> Result<Observation> {
+    pub fn observe(
+        &mut self,
+        stage: &Stage,
+        setting: RunSetting,
+        coverage: Option<&mut Coverage>,
+    ) -> Result<Observation> {
         let numerics = stage.job.setup.options.numerics.for_evaluator();
-        Recorder::new(self.listener, coverage, u64::MAX).record(stage, setting, numerics, self.began)
+        EffectRecorder::new(self.listener, coverage, u64::MAX).record(stage, setting, numerics, self.began)
     }
 
     /// Widens the spreads of what is `usual` by a run with other rounding. That run may fail, or go on far longer, as in
     /// a loop that never converges; it then tells nothing.
-    pub fn measure(&mut self, stage: &Stage, setting: Setting, nudges: Nudges, usual: &mut Observation) -> Result<()> {
+    pub fn measure(
+        &mut self,
+        stage: &Stage,
+        setting: RunSetting,
+        nudges: Nudges,
+        usual: &mut Observation,
+    ) -> Result<()> {
         if usual.is_restless {
             return Ok(());
         }
-        let mut recorder = Recorder::new(self.listener, None, 4 * usual.pauses + 2);
+        let mut recorder = EffectRecorder::new(self.listener, None, 4 * usual.pauses + 2);
         match recorder.record(stage, setting, Numerics::Nudged(nudges), self.began) {
             Ok(nudged) => usual.widen(&nudged),
             Err(_) if recorder.pauses > recorder.most_pauses => usual.is_restless = true,
@@ -144,16 +156,24 @@ impl Observer<'_> {
     }
 }
 
-impl<'a> Recorder<'a> {
-    fn new(outer: &'a mut dyn Listener, coverage: Option<&'a mut Coverage>, most_pauses: u64) -> Recorder<'a> {
-        Recorder { outer, coverage, printed: Vec::new(), summaries: Summaries::default(), pauses: 0, most_pauses }
+impl<'a> EffectRecorder<'a> {
+    fn new(outer: &'a mut dyn Listener, coverage: Option<&'a mut Coverage>, most_pauses: u64) -> EffectRecorder<'a> {
+        EffectRecorder { outer, coverage, printed: Vec::new(), summaries: Summaries::default(), pauses: 0, most_pauses }
     }
 
-    fn record(&mut self, stage: &Stage, setting: Setting, numerics: Numerics, began: Instant) -> Result<Observation> {
+    fn record(
+        &mut self,
+        stage: &Stage,
+        setting: RunSetting,
+        numerics: Numerics,
+        began: Instant,
+    ) -> Result<Observation> {
         // A short run never pauses by itself, and there may be any number of them.
         self.watch(stage, began).pause_at(Time::ZERO)?;
         let observation = match (&stage.module, &stage.job.work) {
-            (Some(module), Work::Hlo(job)) => self.interpret(stage, (module, job), setting.seed, numerics, began)?,
+            (Some(module), Workload::Hlo(job)) => {
+                self.interpret(stage, (module, job), setting.seed, numerics, began)?
+            }
             _ => self.simulate(stage, setting, numerics)?,
         };
         Ok(Observation { pauses: self.pauses, ..observation })
@@ -164,7 +184,7 @@ impl<'a> Recorder<'a> {
         Watch { listener: self, steps_done: 0, max_time, pauses_left: None }
     }
 
-    fn simulate(&mut self, stage: &Stage, setting: Setting, numerics: Numerics) -> Result<Observation> {
+    fn simulate(&mut self, stage: &Stage, setting: RunSetting, numerics: Numerics) -> Result<Observation> {
         let usual = stage.job.setup.conditions();
         let noise = setting.schedule.map_or(usual.noise, |seed| Noise::Scramble { seed });
         let steps = if setting.only_initializes { 0 } else { usual.steps };

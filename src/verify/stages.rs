@@ -8,14 +8,14 @@ use tpusim_hlo::passes::flatten_call_graph;
 use tpusim_tensor::setting::{Setting, Value};
 
 use super::Method;
-use super::direct::{DeviceOps, Form, form_of};
+use super::direct::{DeviceOps, Execution, form_of};
 use crate::error::bail;
 use crate::format::{Loaded, SavedGraph};
-use crate::graph::{Program, Watch};
+use crate::graph::{ChangeWatch, Program};
 use crate::passes::FLATTEN;
 use crate::plan::ForeignOps;
 use crate::rewrite::{self, EXTRACT_OUTSIDE, Pass, REPLICATE};
-use crate::run::{GraphJob, HloJob, Interface, Job, Work};
+use crate::run::{GraphJob, HloJob, Interface, Job, Workload};
 use crate::{Numerics, Options, Result};
 
 const AS_WRITTEN: &str = "as written";
@@ -87,7 +87,7 @@ impl Lineup {
 
     fn of_module(module: &Module, options: &Options) -> Result<Lineup> {
         let prepare = |module: &Module| {
-            Job::of(Work::Hlo(HloJob::new(module.clone(), options)?), options)?.fed(options).map(Rc::new)
+            Job::of(Workload::Hlo(HloJob::new(module.clone(), options)?), options)?.fed(options).map(Rc::new)
         };
         let (job, mut flat, mut lineup) = (prepare(module)?, module.clone(), Lineup::default());
         let is_changed = flatten_call_graph(&mut flat, options.limits.copies)?;
@@ -117,9 +117,9 @@ impl Lineup {
             let Snapshot { name, mut program, interface, is_extracted } = snapshot;
             names.push(name);
             let (program, method) = match form_of(&program)? {
-                Form::Whole(whole) if !options.timing_only => (*whole, Method::Interpreted),
-                Form::Launchable => (program, Method::Simulated),
-                Form::Split if is_extracted => {
+                Execution::Whole(whole) if !options.timing_only => (*whole, Method::Interpreted),
+                Execution::Launchable => (program, Method::Simulated),
+                Execution::Split if is_extracted => {
                     rewrite::run_passes(&mut program, Some(&[REPLICATE]), &options.rewriting(), |_, _| Ok(()))?;
                     (program, Method::Simulated)
                 }
@@ -131,7 +131,7 @@ impl Lineup {
         // The last comes first, so that a model which can't run is refused in the words of `run`.
         for (names, program, interface, method) in runnable.into_iter().rev() {
             let foreign = (method == Method::Interpreted).then(|| Arc::new(DeviceOps) as Arc<dyn ForeignOps>);
-            let work = Work::Graph(GraphJob::new(program, &interface, model.folder.clone(), foreign)?);
+            let work = Workload::Graph(GraphJob::new(program, &interface, model.folder.clone(), foreign)?);
             if let ([AS_WRITTEN, _, ..], false) = (&names[..], options.timing_only) {
                 lineup.notes.push(ALREADY_SPLIT.into());
             }
@@ -178,7 +178,7 @@ fn snapshots(model: &SavedGraph, options: &Options, passes: &[&Pass], idle: &mut
     interface.anchor(&mut program)?;
     keep(AS_WRITTEN, &program, &interface, true);
     if options.auto_cluster {
-        let watch = Watch::start(&mut program);
+        let watch = ChangeWatch::start(&mut program);
         interface.auto_cluster(&mut program)?;
         // The new cluster may have taken in the outputs.
         interface.anchor(&mut program)?;

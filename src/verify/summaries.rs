@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tpusim_machine::Payload;
 
-use super::values::{Kind, Seen};
+use super::values::{Seen, SubjectKind};
 use crate::format::media::{png, wav};
 use crate::format::summary;
 use crate::{DType, Tensor};
@@ -38,13 +38,13 @@ impl Summaries {
             let image = || png::decode(string, 0, DType::U16).ok().map(|image| (png::MAGIC, image));
             if let Some((header, contents)) = wav::split(string).or_else(image) {
                 let name = format!("{name} (the file at {index})");
-                self.values.push(Seen::new(Kind::Summary, &name, Payload::Data(contents)));
+                self.values.push(Seen::new(SubjectKind::Summary, &name, Payload::Data(contents)));
                 *string = header.to_vec();
             }
         }
         if value.dtype() == DType::String {
             value = Tensor::from_strings(value.dims(), strings);
         }
-        self.values.push(Seen::new(Kind::Summary, name, Payload::Data(value)));
+        self.values.push(Seen::new(SubjectKind::Summary, name, Payload::Data(value)));
     }
 }

@@ -5,7 +5,7 @@ use tpusim_machine::Payload;
 use crate::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(super) enum SubjectKind {
     Output,
     Variable,
     Table,
@@ -13,24 +13,24 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Seen {
-    pub kind: Kind,
+    pub kind: SubjectKind,
     /// Such as ``output `y` ``.
     pub subject: String,
     pub payload: Payload,
     /// A table's key for each row of its values.
     pub keys: Option<Tensor>,
-    pub spread: Spread,
+    pub spread: RoundingSpread,
 }
 
 impl Seen {
-    pub fn new(kind: Kind, name: &str, payload: Payload) -> Seen {
+    pub fn new(kind: SubjectKind, name: &str, payload: Payload) -> Seen {
         let subject = match kind {
-            Kind::Output => format!("output `{name}`"),
-            Kind::Variable => format!("variable `{name}`"),
-            Kind::Table => format!("table `{name}`"),
-            Kind::Summary => format!("summary {name}"),
+            SubjectKind::Output => format!("output `{name}`"),
+            SubjectKind::Variable => format!("variable `{name}`"),
+            SubjectKind::Table => format!("table `{name}`"),
+            SubjectKind::Summary => format!("summary {name}"),
         };
-        Seen { kind, subject, payload, keys: None, spread: Spread::default() }
+        Seen { kind, subject, payload, keys: None, spread: RoundingSpread::default() }
     }
 
     pub fn tensor(&self) -> Option<&Tensor> {
@@ -55,9 +55,9 @@ impl Seen {
 
 /// For each of some numbers, the farthest that other rounding has moved it.
 #[derive(Default)]
-pub(super) struct Spread(Vec<f64>);
+pub(super) struct RoundingSpread(Vec<f64>);
 
-impl Spread {
+impl RoundingSpread {
     pub fn at(&self, index: usize) -> f64 {
         self.0.get(index).copied().unwrap_or(0.0)
     }

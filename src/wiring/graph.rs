@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tpusim_machine::Direction;
 
 use super::races::{self, Precedence};
-use super::{Carried, End, Side, Site, Wiring, pairing, predicates};
+use super::{Carried, Side, WiredEnd, WiredSite, Wiring, pairing, predicates};
 use crate::graph::{CallKind, Function, Name, Node, NodeId, PartialShape, Type, marks, topological_order, transfer};
-use crate::plan::{Action, Cluster, Plan, PlanId, Plans, Transfer};
+use crate::plan::{Action, Plan, PlanId, PlannedCluster, Plans, Transfer};
 use crate::{Limits, Result, lower};
 
 /// A function, as one launch reaches it: for sure, or only perhaps.
@@ -26,15 +26,15 @@ enum Code {
     Device(Name),
 }
 
-struct Survey<'a> {
+struct EndFinder<'a> {
     plans: &'a Plans,
     limits: &'a Limits,
     /// Its place here is a body's number.
     bodies: indexmap::IndexSet<Visit>,
-    callers: Vec<Vec<Site>>,
+    callers: Vec<Vec<WiredSite>>,
     /// By scope.
-    clusters: Vec<&'a Cluster>,
-    ends: Vec<End>,
+    clusters: Vec<&'a PlannedCluster>,
+    ends: Vec<WiredEnd>,
     /// The keys whose replies have shapes that no pass of tpusim inferred.
     stated_replies: FxHashSet<Name>,
     /// Some end could not be read, so a partner that seems missing may not be.
@@ -43,7 +43,7 @@ struct Survey<'a> {
 
 pub(super) fn check(plans: &Plans, entry: PlanId, limits: &Limits, wiring: &mut Wiring) {
     let (bodies, callers, clusters, ends, stated_replies) = Default::default();
-    let mut survey = Survey { plans, limits, bodies, callers, clusters, ends, stated_replies, is_incomplete: false };
+    let mut survey = EndFinder { plans, limits, bodies, callers, clusters, ends, stated_replies, is_incomplete: false };
     survey.reach(Visit { code: Code::Host(entry), scope: None, is_certain: true });
     let mut body = 0;
     while let Some(visit) = survey.bodies.get_index(body).cloned() {
@@ -70,15 +70,15 @@ fn always_runs(kind: CallKind, which: usize) -> bool {
     which == 0 && matches!(kind, CallKind::Call | CallKind::While)
 }
 
-impl<'a> Survey<'a> {
+impl<'a> EndFinder<'a> {
     /// Gives the list of the sites that run it.
-    fn reach(&mut self, visit: Visit) -> &mut Vec<Site> {
+    fn reach(&mut self, visit: Visit) -> &mut Vec<WiredSite> {
         let body = self.bodies.insert_full(visit).0;
         self.callers.resize_with(self.bodies.len(), Vec::new);
         &mut self.callers[body]
     }
 
-    fn reach_device(&mut self, function: &Name, scope: Option<usize>, is_certain: bool) -> Option<&mut Vec<Site>> {
+    fn reach_device(&mut self, function: &Name, scope: Option<usize>, is_certain: bool) -> Option<&mut Vec<WiredSite>> {
         self.is_incomplete |= !self.plans.library.contains_key(function);
         let visit = Visit { code: Code::Device(function.clone()), scope, is_certain };
         self.plans.library.contains_key(function).then(|| self.reach(visit))
@@ -95,13 +95,13 @@ impl<'a> Survey<'a> {
             }
         }
         for task in &plan.tasks {
-            let (node, site) = (plan.node(task), Site { body, node: task.node.index() });
+            let (node, site) = (plan.node(task), WiredSite { body, node: task.node.index() });
             let key_source =
                 |input: &crate::graph::Output| plan.function.body[input.node].mark(marks::COMPILED_CLUSTER);
             let cluster = node.inputs.iter().find_map(key_source).or(node.cluster());
             let scope = cluster.and_then(|name| scopes.get(name).copied()).or(visit.scope);
             if let Action::Transfer(transfer) = &task.action {
-                self.ends.push(End { scope, ..host_end(node, transfer, site, is_certain) });
+                self.ends.push(WiredEnd { scope, ..host_end(node, transfer, site, is_certain) });
             }
             for (which, &child) in task.action.children().iter().enumerate() {
                 let always = matches!(task.action, Action::Call(kind, _) if always_runs(kind, which));
@@ -112,7 +112,7 @@ impl<'a> Survey<'a> {
 
     fn device_body(&mut self, body: usize, function: &Function, visit: &Visit) {
         for (id, node) in function.body.iter() {
-            let site = Site { body, node: id.index() };
+            let site = WiredSite { body, node: id.index() };
             self.is_incomplete |= self.add_device_ends(node, site, visit).is_err();
             let Ok(Some(callees)) = node.callees(&self.plans.library) else { continue };
             for (which, callee) in callees.functions.iter().enumerate() {
@@ -122,7 +122,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn add_device_ends(&mut self, node: &Node, site: Site, visit: &Visit) -> Result<()> {
+    fn add_device_ends(&mut self, node: &Node, site: WiredSite, visit: &Visit) -> Result<()> {
         for end in transfer::End::of(node).into_iter().filter(|end| end.side == Side::Device) {
             let values = carried(end.types()?, end.shapes());
             let cluster = self.clusters[visit.scope.unwrap_or_default()];
@@ -130,7 +130,7 @@ impl<'a> Survey<'a> {
             if node.origins.is_empty() && values.iter().any(|value| value.shape.dims().is_some()) {
                 self.stated_replies.insert(end.key.clone());
             }
-            self.ends.push(End {
+            self.ends.push(WiredEnd {
                 side: Side::Device,
                 direction: end.direction,
                 key: end.key,
@@ -163,7 +163,8 @@ impl<'a> Survey<'a> {
     /// Works out the shapes that the host sends, as far as they don't depend on what it receives.
     fn infer_replies(&mut self) {
         let mut inferred = FxHashMap::default();
-        let is_reply = |end: &&mut End| end.side == Side::Host && end.direction == Direction::ToDevice && !end.is_feed;
+        let is_reply =
+            |end: &&mut WiredEnd| end.side == Side::Host && end.direction == Direction::ToDevice && !end.is_feed;
         for end in self.ends.iter_mut().filter(is_reply).filter(|end| self.stated_replies.contains(&end.key)) {
             let Code::Host(plan) = self.bodies[end.site.body].code else { continue };
             let graph = &self.plans.plans[plan].function.body;
@@ -195,11 +196,11 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn host_end(node: &Node, transfer: &Transfer, site: Site, is_certain: bool) -> End {
+fn host_end(node: &Node, transfer: &Transfer, site: WiredSite, is_certain: bool) -> WiredEnd {
     let noted = lower::SHAPE_NOTES.iter().find_map(|note| node.attrs.get(note).ok());
     let is_receive = marks::is_host_receive(&node.op);
     let shapes = noted.filter(|_| is_receive).unwrap_or_else(|| transfer.shapes.iter().collect());
-    End {
+    WiredEnd {
         side: Side::Host,
         direction: transfer.direction,
         key: transfer.key(),

@@ -7,7 +7,7 @@ use tpusim_hlo::{ArrayShape, Computation, ComputationId, Instruction, Module, Op
 use tpusim_machine::Direction;
 
 use super::races::{self, Precedence};
-use super::{Carried, End, Side, Site, Wiring};
+use super::{Carried, Side, WiredEnd, WiredSite, Wiring};
 use crate::graph::{PartialShape, Type};
 
 pub(super) fn check(module: &Module) -> Wiring {
@@ -19,7 +19,7 @@ pub(super) fn check(module: &Module) -> Wiring {
     // Callers come after their callees.
     for (id, computation) in module.computations.iter().rev().filter(|&(id, _)| reached.contains(id)) {
         for (node, instruction) in computation.instructions.values().enumerate() {
-            let site = Site { body: id.index(), node };
+            let site = WiredSite { body: id.index(), node };
             for (which, callee) in instruction.op.callees().into_iter().enumerate() {
                 callers[callee.index()].push(site);
                 let always = which == 0 && !matches!(instruction.op, Op::Conditional { .. });
@@ -44,7 +44,13 @@ fn is_jax_callback(transfer: &Instruction) -> bool {
     transfer.frontend_attribute("_xla_host_transfer_handler_name").is_some_and(|name| name == "pjrt_rendezvous")
 }
 
-fn end_of(within: &Computation, at: &Instruction, site: Site, is_certain: bool, all: &Arc<[usize]>) -> Option<End> {
+fn end_of(
+    within: &Computation,
+    at: &Instruction,
+    site: WiredSite,
+    is_certain: bool,
+    all: &Arc<[usize]>,
+) -> Option<WiredEnd> {
     let (direction, carried) = match at.op {
         Op::Send(_) | Op::Outfeed => (Direction::ToHost, &within[at.operands[0]].shape),
         Op::Recv(_) | Op::Infeed => (Direction::ToDevice, at.shape.as_tuple()?.first()?),
@@ -54,7 +60,7 @@ fn end_of(within: &Computation, at: &Instruction, site: Site, is_certain: bool, 
     let name = transfer.map_or_else(|| ValueName::of_feed(direction).into(), |transfer| transfer.name.clone());
     let value =
         |array: &ArrayShape| Carried { value_type: Type::Tensor(array.dtype), shape: PartialShape::known(&array.dims) };
-    Some(End {
+    Some(WiredEnd {
         side: Side::Device,
         direction,
         key: name.key.clone(),

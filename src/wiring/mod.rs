@@ -39,13 +39,13 @@ pub struct Finding {
 /// The ends of a program's channels, and what is wrong with them.
 #[derive(Default)]
 pub(crate) struct Wiring {
-    pub ends: Vec<End>,
+    pub ends: Vec<WiredEnd>,
     /// Replicas repeat a fault, so only one of each kind is kept for a channel.
-    findings: IndexMap<(Name, Direction, Kind), Finding>,
+    findings: IndexMap<(Name, Direction, FindingKind), Finding>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+enum FindingKind {
     NoPartner,
     Count,
     Type,
@@ -56,7 +56,7 @@ enum Kind {
 }
 
 /// One direction of an op that sends or receives.
-pub(crate) struct End {
+pub(crate) struct WiredEnd {
     pub side: Side,
     pub direction: Direction,
     pub key: Name,
@@ -73,7 +73,7 @@ pub(crate) struct End {
     pub is_feed: bool,
     /// Which launch its key belongs to.
     scope: Option<usize>,
-    site: Site,
+    site: WiredSite,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,7 +84,7 @@ pub(crate) struct Carried {
 
 /// A node of a function, or an instruction of a computation.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Site {
+struct WiredSite {
     body: usize,
     node: usize,
 }
@@ -96,7 +96,7 @@ impl std::fmt::Display for Carried {
     }
 }
 
-impl End {
+impl WiredEnd {
     fn verb(&self) -> &'static str {
         self.side.verb(self.direction)
     }
@@ -140,7 +140,7 @@ impl Wiring {
         findings
     }
 
-    fn add(&mut self, end: &End, kind: Kind, is_certain: bool, message: impl FnOnce() -> String) {
+    fn add(&mut self, end: &WiredEnd, kind: FindingKind, is_certain: bool, message: impl FnOnce() -> String) {
         let slot = (end.key.clone(), end.direction, kind);
         if self.findings.get(&slot).is_none_or(|known| is_certain && !known.is_certain) {
             self.findings.insert(slot, Finding { key: end.key.to_string(), is_certain, message: message() });

@@ -2,7 +2,7 @@
 
 use tpusim_machine::Direction;
 
-use super::{Finding, Kind, Wiring};
+use super::{Finding, FindingKind, Wiring};
 use crate::graph::transfer::End;
 use crate::graph::{CallKind, Function, Graph, Library, Node, Output};
 
@@ -36,7 +36,7 @@ fn compare(graph: &Graph, send: &Node, read: Output, reader: &str, wiring: &mut 
          halves part ways. Send the tensor that the device reads"
     );
     let finding = Finding { key: key.into(), is_certain: false, message };
-    wiring.findings.insert((key.into(), Direction::ToHost, Kind::Predicate), finding);
+    wiring.findings.insert((key.into(), Direction::ToHost, FindingKind::Predicate), finding);
 }
 
 /// Follows a tensor back through the nodes that only hand it on.

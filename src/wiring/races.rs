@@ -4,7 +4,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{End, Kind, Site, Wiring};
+use super::{FindingKind, WiredEnd, WiredSite, Wiring};
 
 /// The order that a body's edges impose.
 pub(super) struct Precedence {
@@ -32,12 +32,12 @@ impl Precedence {
 /// `callers` lists the sites that run each body. `precedence` is asked only about a body that uses a key twice, and
 /// may decline.
 pub(super) fn check<'a>(
-    ends: impl IntoIterator<Item = &'a End>,
-    callers: &[Vec<Site>],
+    ends: impl IntoIterator<Item = &'a WiredEnd>,
+    callers: &[Vec<WiredSite>],
     precedence: impl Fn(usize) -> Option<Precedence>,
     wiring: &mut Wiring,
 ) {
-    let mut queues = IndexMap::<_, Vec<&End>>::new();
+    let mut queues = IndexMap::<_, Vec<&WiredEnd>>::new();
     for end in ends.into_iter().filter(|end| !end.is_feed && !end.values.is_empty()) {
         let queue = (end.side, end.scope, end.direction, &end.key, end.first, end.cores.first());
         queues.entry(queue).or_default().push(end);
@@ -49,16 +49,16 @@ pub(super) fn check<'a>(
             let mut holders = Vec::from_iter(holders);
             holders.sort_by_key(|&(node, _)| order.place[node]);
             if let Some(pair) = holders.windows(2).find(|pair| !order.leads(pair[0].0, pair[1].0)) {
-                wiring.add(pair[0].1, Kind::Race, false, || describe(pair[0].1, pair[1].1));
+                wiring.add(pair[0].1, FindingKind::Race, false, || describe(pair[0].1, pair[1].1));
             }
         }
     }
 }
 
 /// By body: each node that is one of the ends or runs one, with that end.
-fn holders<'a>(ends: &[&'a End], callers: &[Vec<Site>]) -> IndexMap<usize, IndexMap<usize, &'a End>> {
-    let mut holders = IndexMap::<usize, IndexMap<usize, &End>>::new();
-    let mut pending: Vec<(Site, &End)> = ends.iter().map(|&end| (end.site, end)).collect();
+fn holders<'a>(ends: &[&'a WiredEnd], callers: &[Vec<WiredSite>]) -> IndexMap<usize, IndexMap<usize, &'a WiredEnd>> {
+    let mut holders = IndexMap::<usize, IndexMap<usize, &WiredEnd>>::new();
+    let mut pending: Vec<(WiredSite, &WiredEnd)> = ends.iter().map(|&end| (end.site, end)).collect();
     while let Some((site, end)) = pending.pop() {
         let own = holders.entry(site.body).or_default();
         if own.is_empty() {
@@ -69,7 +69,7 @@ fn holders<'a>(ends: &[&'a End], callers: &[Vec<Site>]) -> IndexMap<usize, Index
     holders
 }
 
-fn describe(one: &End, other: &End) -> String {
+fn describe(one: &WiredEnd, other: &WiredEnd) -> String {
     let rivals = if one.who == other.who {
         format!("{} is reached through two calls", one.subject())
     } else {

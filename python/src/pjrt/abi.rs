@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::errors::{Code, Failure, Outcome};
+use super::errors::{ErrorCode, Failure, Outcome};
 
 /// What a function returns: nothing, or an error that the caller destroys.
 pub type Status = Option<Box<Failure>>;
@@ -188,7 +188,8 @@ pub struct Query<Of: 'static, Answer> {
 
 /// No panic may unwind into C.
 pub fn guarded(work: impl FnOnce() -> Outcome) -> Status {
-    let panicked = |_| Err(Failure::new(Code::Internal, "tpusim has a bug, which it has printed; please report it"));
+    let panicked =
+        |_| Err(Failure::new(ErrorCode::Internal, "tpusim has a bug, which it has printed; please report it"));
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).err()
 }
 

@@ -13,7 +13,7 @@ use super::layouts::{Layout, Stated};
 use super::runtime::runtime;
 use super::table::Table;
 
-pub struct Buffer {
+pub struct JaxBuffer {
     element: Element,
     dims: Vec<i64>,
     memory: &'static Memory,
@@ -29,11 +29,16 @@ pub enum Contents {
     Deleted,
 }
 
-impl Buffer {
-    pub fn new(element: Element, contents: Contents, memory: &'static Memory, layout: Option<Layout>) -> Box<Buffer> {
+impl JaxBuffer {
+    pub fn new(
+        element: Element,
+        contents: Contents,
+        memory: &'static Memory,
+        layout: Option<Layout>,
+    ) -> Box<JaxBuffer> {
         let dims = if let Contents::Array(array) = &contents { array.shape() } else { &[] };
         let dims = dims.iter().map(|&size| size as i64).collect();
-        Box::new(Buffer { element, dims, memory, layout, contents: Mutex::new(contents) })
+        Box::new(JaxBuffer { element, dims, memory, layout, contents: Mutex::new(contents) })
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -73,7 +78,7 @@ struct FromHost {
     to: Destination,
     layout: Option<&'static Sized<Stated>>,
     done: Out<Box<Event>>,
-    buffer: Out<Box<Buffer>>,
+    buffer: Out<Box<JaxBuffer>>,
 }
 
 #[repr(C)]
@@ -83,7 +88,7 @@ struct Uninitialized {
     element: Element,
     layout: Option<&'static Sized<Stated>>,
     to: Destination,
-    buffer: Out<Box<Buffer>>,
+    buffer: Out<Box<JaxBuffer>>,
 }
 
 #[repr(C)]
@@ -101,7 +106,7 @@ impl Destination {
 
 #[repr(C)]
 struct ToHost {
-    buffer: &'static Buffer,
+    buffer: &'static JaxBuffer,
     layout: Option<&'static Sized<Stated>>,
     room: List<u8>,
     done: Out<Option<Box<Event>>>,
@@ -109,9 +114,9 @@ struct ToHost {
 
 #[repr(C)]
 struct CopyTo<Place: 'static> {
-    buffer: &'static Buffer,
+    buffer: &'static JaxBuffer,
     to: &'static Place,
-    copy: Out<Box<Buffer>>,
+    copy: Out<Box<JaxBuffer>>,
 }
 
 pub fn fill(table: &mut Table) {
@@ -120,19 +125,19 @@ pub fn fill(table: &mut Table) {
     table.set("Buffer_ToHostBuffer", function!(ToHost, to_host));
     table.set("Buffer_CopyToMemory", function!(CopyTo<Memory>, |call| copy(call.buffer, call.to, &mut call.copy)));
     table.set("Buffer_CopyToDevice", function!(CopyTo<Device>, |it| copy(it.buffer, it.to.memories[0], &mut it.copy)));
-    table.set("Buffer_ReadyEvent", function!(Query<Buffer, Box<Event>>, ready));
-    table.set("Buffer_Destroy", destructor!(Buffer));
-    table.set("Buffer_Delete", function!(&Buffer, delete));
-    table.set("Buffer_IsDeleted", query!(Buffer, bool, |buffer| matches!(*buffer.contents(), Contents::Deleted)));
-    table.set("Buffer_IsOnCpu", query!(Buffer, bool, |_| false));
-    table.set("Buffer_ElementType", query!(Buffer, Element, |buffer| buffer.element));
-    table.set("Buffer_DynamicDimensionIndices", query!(Buffer, List<usize>, |_| List::of(&[])));
-    table.set("Buffer_Device", query!(Buffer, &Device, |buffer| buffer.memory.device()));
-    table.set("Buffer_Memory", query!(Buffer, &Memory, |buffer| buffer.memory));
-    table.set("Buffer_OnDeviceSizeInBytes", function!(Query<Buffer, usize>, size));
-    table.set("Buffer_UnsafePointer", function!(Query<Buffer, usize>, address));
+    table.set("Buffer_ReadyEvent", function!(Query<JaxBuffer, Box<Event>>, ready));
+    table.set("Buffer_Destroy", destructor!(JaxBuffer));
+    table.set("Buffer_Delete", function!(&JaxBuffer, delete));
+    table.set("Buffer_IsDeleted", query!(JaxBuffer, bool, |buffer| matches!(*buffer.contents(), Contents::Deleted)));
+    table.set("Buffer_IsOnCpu", query!(JaxBuffer, bool, |_| false));
+    table.set("Buffer_ElementType", query!(JaxBuffer, Element, |buffer| buffer.element));
+    table.set("Buffer_DynamicDimensionIndices", query!(JaxBuffer, List<usize>, |_| List::of(&[])));
+    table.set("Buffer_Device", query!(JaxBuffer, &Device, |buffer| buffer.memory.device()));
+    table.set("Buffer_Memory", query!(JaxBuffer, &Memory, |buffer| buffer.memory));
+    table.set("Buffer_OnDeviceSizeInBytes", function!(Query<JaxBuffer, usize>, size));
+    table.set("Buffer_UnsafePointer", function!(Query<JaxBuffer, usize>, address));
     for name in ["Buffer_Dimensions", "Buffer_UnpaddedDimensions"] {
-        table.set(name, query!(Buffer, List<i64>, |buffer| List::of(&buffer.dims)));
+        table.set(name, query!(JaxBuffer, List<i64>, |buffer| List::of(&buffer.dims)));
     }
 }
 
@@ -155,7 +160,7 @@ fn from_host(call: &mut FromHost) -> Outcome {
         }?;
         Contents::Array(runtime().request(|session| session.upload(array, memory.place()))?)
     };
-    call.buffer.set(Buffer::new(call.element, contents, memory, asked_for(call.layout)));
+    call.buffer.set(JaxBuffer::new(call.element, contents, memory, asked_for(call.layout)));
     call.done.set(Box::default());
     Ok(())
 }
@@ -167,7 +172,7 @@ fn uninitialized(call: &mut Uninitialized) -> Outcome {
         false => session
             .put(Array::from_shared(dtype, &dims, vec![0; size * dims.iter().product::<usize>()])?, memory.place()),
     })?;
-    call.buffer.set(Buffer::new(call.element, Contents::Array(array), memory, asked_for(call.layout)));
+    call.buffer.set(JaxBuffer::new(call.element, Contents::Array(array), memory, asked_for(call.layout)));
     Ok(())
 }
 
@@ -189,17 +194,17 @@ fn to_host(call: &mut ToHost) -> Outcome {
     Ok(())
 }
 
-fn copy(buffer: &Buffer, to: &'static Memory, copy: &mut Out<Box<Buffer>>) -> Outcome {
+fn copy(buffer: &JaxBuffer, to: &'static Memory, copy: &mut Out<Box<JaxBuffer>>) -> Outcome {
     let contents = match buffer.array()? {
         Some(array) => Contents::Array(runtime().request(|session| session.copy(&array, to.place()))?),
         None => Contents::Token,
     };
-    copy.set(Buffer::new(buffer.element, contents, to, buffer.layout.clone()));
+    copy.set(JaxBuffer::new(buffer.element, contents, to, buffer.layout.clone()));
     Ok(())
 }
 
 /// JAX asks for this event only when it is about to wait.
-fn ready(query: &mut Query<Buffer, Box<Event>>) -> Outcome {
+fn ready(query: &mut Query<JaxBuffer, Box<Event>>) -> Outcome {
     if let Ok(Some(array)) = query.of.array()
         && let Some(site) = runtime().site()
     {
@@ -209,19 +214,19 @@ fn ready(query: &mut Query<Buffer, Box<Event>>) -> Outcome {
     Ok(())
 }
 
-fn delete(buffer: &mut &Buffer) -> Outcome {
+fn delete(buffer: &mut &JaxBuffer) -> Outcome {
     buffer.delete();
     Ok(())
 }
 
-fn size(query: &mut Query<Buffer, usize>) -> Outcome {
+fn size(query: &mut Query<JaxBuffer, usize>) -> Outcome {
     let in_hbm = query.of.array()?.map(|array| array.hbm_bytes() as usize).filter(|&bytes| bytes > 0);
     query.answer.set(in_hbm.map_or_else(|| query.of.host_bytes(), Ok)?);
     Ok(())
 }
 
 /// A TPU's addresses can only be compared, so any number that tells buffers apart will do.
-fn address(query: &mut Query<Buffer, usize>) -> Outcome {
+fn address(query: &mut Query<JaxBuffer, usize>) -> Outcome {
     query.of.array()?;
     query.answer.set(std::ptr::from_ref(query.of).addr());
     Ok(())

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tpusim::{Array, Crossing, Error, Peer, Reply};
 
 use super::abi::{Items, List, Out, Status, destructor, function, query};
-use super::errors::{Code, Event, Failure, Outcome};
+use super::errors::{ErrorCode, Event, Failure, Outcome};
 use super::runtime::runtime;
 use super::table::Table;
 
 /// By device.
 #[repr(C)]
-pub struct Lists {
+pub struct CallbackLists {
     senders: Items<Items<Callback<Sender>>>,
     receivers: Items<Items<Callback<Receiver>>>,
     sender_count: usize,
@@ -55,13 +55,13 @@ impl Stream {
 }
 
 pub struct Transfers<'a> {
-    lists: &'a Lists,
+    lists: &'a CallbackLists,
     /// By member and channel: the receives that have no reply yet.
     open: HashMap<(usize, i64), Stream>,
 }
 
 impl Transfers<'_> {
-    pub fn new(lists: &Lists) -> Transfers<'_> {
+    pub fn new(lists: &CallbackLists) -> Transfers<'_> {
         Transfers { lists, open: HashMap::new() }
     }
 }
@@ -76,7 +76,7 @@ impl Peer for Transfers<'_> {
     fn accept(&mut self, crossing: Crossing<'_>, value: Option<Array>) -> tpusim::Result<()> {
         extern "C" fn free(_: Items<u8>, _: Option<Box<Array>>) {}
         extern "C" fn make_failure(_: c_int, message: Items<u8>, length: usize) -> Box<Failure> {
-            Failure::new(Code::Internal, String::from_utf8_lossy(message.get(length)))
+            Failure::new(ErrorCode::Internal, String::from_utf8_lossy(message.get(length)))
         }
         let Some(callback) = find(&self.lists.senders, self.lists.sender_count, crossing) else {
             return Err(Error::of_peer(format!(

@@ -85,7 +85,7 @@ impl Memory {
 }
 
 #[repr(C)]
-struct Create {
+struct CreateClient {
     options_and_store: [usize; 6],
     client: Out<&'static Client>,
 }
@@ -98,7 +98,7 @@ struct Lookup {
 }
 
 #[repr(C)]
-struct Assignment {
+struct DefaultAssignment {
     client: &'static Client,
     replicas_and_partitions: [c_int; 2],
     count: usize,
@@ -117,7 +117,7 @@ impl<T> Counted<T> {
 
 #[repr(C)]
 #[derive(Default)]
-struct MemoryStats {
+struct DeviceMemory {
     in_use: u64,
     peak: Stat,
     allocations: Stat,
@@ -134,10 +134,10 @@ struct Stat(u64, bool);
 pub fn fill(table: &mut Table) {
     table.do_nothing_for(&["Plugin_Initialize", "Client_Destroy", "TopologyDescription_Destroy"]);
     table.set("Plugin_Attributes", function!(Out<List<u8>>, no_attributes));
-    table.set("Client_Create", function!(Create, create));
+    table.set("Client_Create", function!(CreateClient, create));
     table.set("Client_ProcessIndex", query!(Client, c_int, |_| 0));
     table.set("Client_AddressableMemories", query!(Client, List<&Memory>, |client| List::of(&client.memories)));
-    table.set("Client_DefaultDeviceAssignment", function!(Assignment, assign));
+    table.set("Client_DefaultDeviceAssignment", function!(DefaultAssignment, assign));
     table.set("Client_TopologyDescription", query!(Client, &Client, |client| client));
     table.set("TopologyDescription_Attributes", query!(Client, List<u8>, |_| List::of(&[])));
     table.set("TopologyDescription_Serialize", query!(Client, Serialized, |it| Serialized::of(it.summary.as_bytes())));
@@ -158,7 +158,7 @@ pub fn fill(table: &mut Table) {
     table.set("Device_IsAddressable", query!(Device, bool, |_| true));
     table.set("Device_AddressableMemories", query!(Device, List<&Memory>, |device| List::of(&device.memories)));
     table.set("Device_DefaultMemory", query!(Device, &Memory, |device| device.memories[0]));
-    table.set("Device_MemoryStats", query!(Device, MemoryStats, memory_stats));
+    table.set("Device_MemoryStats", query!(Device, DeviceMemory, memory_stats));
     table.set("DeviceDescription_ProcessIndex", query!(Device, c_int, |_| 0));
     table.set("DeviceDescription_Kind", query!(Device, List<u8>, |device| text(device.kind)));
     table.set(
@@ -189,20 +189,20 @@ fn no_attributes(attributes: &mut Out<List<u8>>) -> Outcome {
     Ok(())
 }
 
-fn create(call: &mut Create) -> Outcome {
+fn create(call: &mut CreateClient) -> Outcome {
     call.client.set(&runtime().client);
     Ok(())
 }
 
-fn assign(call: &mut Assignment) -> Outcome {
+fn assign(call: &mut DefaultAssignment) -> Outcome {
     for (id, slot) in (0..).zip(call.devices.room(call.count)) {
         slot.write(id);
     }
     Ok(())
 }
 
-fn memory_stats(device: &Device) -> MemoryStats {
+fn memory_stats(device: &Device) -> DeviceMemory {
     let hbm = runtime().with_process(|process| process.session.hbm_use(device.core));
     let [peak, allocations, limit] = [hbm.peak, hbm.allocations, hbm.capacity].map(|value| Stat(value, true));
-    MemoryStats { in_use: hbm.in_use, peak, allocations, limit, ..MemoryStats::default() }
+    DeviceMemory { in_use: hbm.in_use, peak, allocations, limit, ..DeviceMemory::default() }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use tpusim::Array;
 
 use super::abi::Items;
-use super::errors::{Code, Failure, Outcome};
+use super::errors::{ErrorCode, Failure, Outcome};
 
 /// By PJRT's number: HLO's name, and the bytes that an element takes on the host.
 #[rustfmt::skip]
@@ -25,13 +25,14 @@ impl Element {
 
     pub fn named(name: &str) -> Outcome<Element> {
         let number = TYPES.iter().position(|&(own, _)| own == name).map(|number| Element(number as c_int));
-        number.ok_or_else(|| Failure::new(Code::Unimplemented, format!("tpusim's plug-in has no buffers of {name}")))
+        number
+            .ok_or_else(|| Failure::new(ErrorCode::Unimplemented, format!("tpusim's plug-in has no buffers of {name}")))
     }
 
     /// HLO's name, and the size.
     pub fn describe(self) -> Outcome<(&'static str, usize)> {
         let known = TYPES.get(self.0 as usize).copied().filter(|&(name, _)| !name.is_empty());
-        known.ok_or_else(|| Failure::new(Code::Unimplemented, format!("tpusim has no element type {}", self.0)))
+        known.ok_or_else(|| Failure::new(ErrorCode::Unimplemented, format!("tpusim has no element type {}", self.0)))
     }
 }
 

@@ -10,7 +10,7 @@ use super::table::Table;
 pub type Outcome<T = ()> = Result<T, Box<Failure>>;
 
 #[derive(Clone, Copy)]
-pub enum Code {
+pub enum ErrorCode {
     Cancelled = 1,
     InvalidArgument = 3,
     ResourceExhausted = 8,
@@ -19,27 +19,27 @@ pub enum Code {
 }
 
 pub struct Failure {
-    code: Code,
+    code: ErrorCode,
     pub message: String,
 }
 
 impl Failure {
-    pub fn new(code: Code, message: impl Into<String>) -> Box<Failure> {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Box<Failure> {
         Box::new(Failure { code, message: message.into() })
     }
 
     pub fn invalid(message: impl Into<String>) -> Box<Failure> {
-        Failure::new(Code::InvalidArgument, message)
+        Failure::new(ErrorCode::InvalidArgument, message)
     }
 }
 
 impl From<tpusim::Error> for Box<Failure> {
     fn from(error: tpusim::Error) -> Box<Failure> {
         let code = match error.kind() {
-            _ if error.is_out_of_memory() => Code::ResourceExhausted,
-            ErrorKind::Invalid => Code::InvalidArgument,
-            ErrorKind::Stopped => Code::Cancelled,
-            _ => Code::Internal,
+            _ if error.is_out_of_memory() => ErrorCode::ResourceExhausted,
+            ErrorKind::Invalid => ErrorCode::InvalidArgument,
+            ErrorKind::Stopped => ErrorCode::Cancelled,
+            _ => ErrorCode::Internal,
         };
         Failure::new(code, format!("tpusim: {error}"))
     }
@@ -47,7 +47,7 @@ impl From<tpusim::Error> for Box<Failure> {
 
 impl From<pyo3::PyErr> for Box<Failure> {
     fn from(error: pyo3::PyErr) -> Box<Failure> {
-        Failure::new(Code::Internal, format!("tpusim: {error}"))
+        Failure::new(ErrorCode::Internal, format!("tpusim: {error}"))
     }
 }
 

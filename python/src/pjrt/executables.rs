@@ -44,7 +44,7 @@ pub struct Program {
     /// By array of the executable's arguments: its place among JAX's, which include tokens.
     pub parameters: Vec<usize>,
     pub outputs: Vec<Output>,
-    pub lists: Lists,
+    pub lists: OutputLists,
     converted: Converted,
     optimized: Vec<u8>,
     costs: Attributes,
@@ -59,7 +59,7 @@ pub struct Output {
 
 /// The outputs as PJRT lists them.
 #[derive(Default)]
-pub struct Lists {
+pub struct OutputLists {
     elements: Vec<Element>,
     dims: Vec<i64>,
     ranks: Vec<usize>,
@@ -71,7 +71,7 @@ pub struct Lists {
 
 impl Program {
     fn new(converted: Converted, executable: Executable, devices: Vec<&'static Device>) -> Outcome<Program> {
-        let (mut outputs, mut lists, mut arrays) = (Vec::new(), Lists::default(), executable.results().iter());
+        let (mut outputs, mut lists, mut arrays) = (Vec::new(), OutputLists::default(), executable.results().iter());
         for (is_token, kind, layout) in &converted.results {
             let array = if *is_token { None } else { arrays.next() };
             let element = array.map_or(Ok(Element::TOKEN), |array| Element::named(array.dtype()))?;
@@ -95,7 +95,7 @@ impl Program {
 }
 
 #[repr(C)]
-struct Code {
+struct ProgramCode {
     bytes: List<u8>,
     format: List<u8>,
 }
@@ -103,7 +103,7 @@ struct Code {
 #[repr(C)]
 struct Compile {
     client: usize,
-    code: &'static Sized<Code>,
+    code: &'static Sized<ProgramCode>,
     options: List<u8>,
     #[expect(clippy::redundant_allocation, reason = "each of PJRT's handles is a pointer that it destroys by itself")]
     program: Out<Box<Arc<Program>>>,
@@ -112,7 +112,7 @@ struct Compile {
 #[repr(C)]
 struct Optimized {
     program: &'static Arc<Program>,
-    code: &'static mut Sized<Code>,
+    code: &'static mut Sized<ProgramCode>,
 }
 
 /// Their number, and two lists.
@@ -131,7 +131,7 @@ struct Sizes {
 }
 
 #[repr(C)]
-struct MemoryStats {
+struct ProgramMemory {
     device: Sizes,
     host: Sizes,
     peak: u64,
@@ -163,14 +163,14 @@ pub fn fill(table: &mut Table) {
     table.set("Executable_OutputMemoryKinds", query!(Shared, ByOutput<Items<u8>, usize>, memory_kinds));
     table.set("Executable_OptimizedProgram", function!(Optimized, optimized));
     table.set("Executable_GetCostAnalysis", query!(Shared, Counted<Sized<Attribute>>, |it| Counted::of(&it.costs)));
-    table.set("Executable_GetCompiledMemoryStats", query!(Shared, MemoryStats, |it| memory_stats(&it.executable)));
+    table.set("Executable_GetCompiledMemoryStats", query!(Shared, ProgramMemory, |it| memory_stats(&it.executable)));
     for name in ["Executable_Fingerprint", "LoadedExecutable_Fingerprint"] {
         table.set(name, query!(Shared, List<u8>, |program| text(&program.converted.fingerprint)));
     }
 }
 
 fn compile(call: &mut Compile) -> Outcome {
-    let Code { bytes, format } = &call.code.fields;
+    let ProgramCode { bytes, format } = &call.code.fields;
     if format.get() != b"mlir" {
         return Err(Failure::invalid("tpusim's plug-in compiles only StableHLO"));
     }
@@ -200,7 +200,7 @@ fn memory_kinds(program: &Arc<Program>) -> ByOutput<Items<u8>, usize> {
 
 /// It is called for the size, and again with room for the bytes.
 fn optimized(call: &mut Optimized) -> Outcome {
-    let (Code { bytes, format }, own) = (&mut call.code.fields, &call.program.optimized);
+    let (ProgramCode { bytes, format }, own) = (&mut call.code.fields, &call.program.optimized);
     *format = text("hlo_with_config");
     if !bytes.items.is_null() && bytes.count >= own.len() {
         bytes.items.room(own.len()).write_copy_of_slice(own);
@@ -209,7 +209,7 @@ fn optimized(call: &mut Optimized) -> Outcome {
     Ok(())
 }
 
-fn memory_stats(executable: &Executable) -> MemoryStats {
+fn memory_stats(executable: &Executable) -> ProgramMemory {
     let sizes = |bytes: fn(&ArrayInfo) -> u64| Sizes {
         arguments: executable.arguments().iter().map(bytes).sum(),
         outputs: executable.results().iter().map(bytes).sum(),
@@ -218,5 +218,5 @@ fn memory_stats(executable: &Executable) -> MemoryStats {
     };
     let (mut device, peak) = (sizes(ArrayInfo::hbm_bytes), executable.peak_hbm_bytes());
     device.temporaries = (peak + device.aliased).saturating_sub(device.arguments + device.outputs);
-    MemoryStats { device, host: sizes(ArrayInfo::host_bytes), peak, total: peak }
+    ProgramMemory { device, host: sizes(ArrayInfo::host_bytes), peak, total: peak }
 }

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::abi::{Items, List, Sized};
-use super::buffers::{Buffer, Contents};
-use super::callbacks::{Lists, Transfers};
+use super::buffers::{Contents, JaxBuffer};
+use super::callbacks::{CallbackLists, Transfers};
 use super::devices::Device;
 use super::elements::Element;
 use super::errors::{Event, Failure, Outcome};
@@ -18,10 +18,10 @@ pub struct Execute {
     program: &'static Arc<Program>,
     options: &'static Sized<Options>,
     /// By device, then by parameter.
-    arguments: Items<Items<&'static Buffer>>,
+    arguments: Items<Items<&'static JaxBuffer>>,
     device_count: usize,
     argument_count: usize,
-    outputs: Items<Items<Box<Buffer>>>,
+    outputs: Items<Items<Box<JaxBuffer>>>,
     /// Null if the caller wants none.
     events: Items<Box<Event>>,
     /// For a program of one core that may run on any.
@@ -30,7 +30,7 @@ pub struct Execute {
 
 #[repr(C)]
 struct Options {
-    callbacks: Lists,
+    callbacks: CallbackLists,
     launch: c_int,
     /// The parameters that the caller keeps, although the program would take them over.
     kept: List<i64>,
@@ -72,7 +72,12 @@ pub fn execute(call: &mut Sized<Execute>) -> Outcome {
         for (output, slot) in program.outputs.iter().zip(list.room(program.outputs.len())) {
             let contents = if output.element == Element::TOKEN { None } else { arrays.next() };
             let memory = device.memories[output.kind];
-            slot.write(Buffer::new(output.element, contents.unwrap_or(Contents::Token), memory, output.layout.clone()));
+            slot.write(JaxBuffer::new(
+                output.element,
+                contents.unwrap_or(Contents::Token),
+                memory,
+                output.layout.clone(),
+            ));
         }
     }
     for slot in call.events.room(if call.events.is_null() { 0 } else { devices.len() }) {
@@ -82,14 +87,14 @@ pub fn execute(call: &mut Sized<Execute>) -> Outcome {
 }
 
 /// One core's arrays. Those that it donates are deleted, so that the program can update them in place.
-fn take_arguments(program: &Program, buffers: &[&Buffer], kept: &[i64]) -> Outcome<Vec<tpusim::Buffer>> {
+fn take_arguments(program: &Program, buffers: &[&JaxBuffer], kept: &[i64]) -> Outcome<Vec<tpusim::Buffer>> {
     let array =
         |&number: &usize| buffers[number].array()?.ok_or_else(|| Failure::invalid("a token is given for an array"));
     let arrays = program.parameters.iter().map(array).collect::<Outcome<Vec<_>>>()?;
     let donated = program.executable.donated().iter().map(|&array| program.parameters[array]);
     let donated = Vec::from_iter(donated.filter(|&number| !kept.contains(&(number as i64))));
     if !donated.is_empty() {
-        let address = |buffer: &&Buffer| std::ptr::from_ref(*buffer);
+        let address = |buffer: &&JaxBuffer| std::ptr::from_ref(*buffer);
         let mut addresses = Vec::from_iter(buffers.iter().map(address));
         addresses.sort_unstable();
         let is_repeated = |&&number: &&usize| {

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::abi::{Extending, List, Out, Serialized, Sized, destructor, function, query};
-use super::buffers::Buffer;
+use super::buffers::JaxBuffer;
 use super::devices::Counted;
 use super::errors::Outcome;
 use super::executables::Program;
@@ -60,7 +60,7 @@ impl LayoutFunctions {
             destructor!(Layout),
             query!(Layout, Serialized, |layout| Serialized::of(layout.0.as_bytes())),
             function!(Usual, usual),
-            query!(Buffer, Box<Layout>, |buffer| Box::new(buffer.layout())),
+            query!(JaxBuffer, Box<Layout>, |buffer| Box::new(buffer.layout())),
             function!(Usual, usual),
             query!(Arc<Program>, Counted<Box<Layout>>, |program| Counted::of(&program.lists.layouts)),
         ])

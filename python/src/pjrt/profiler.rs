@@ -30,7 +30,7 @@ struct Functions {
 
 /// The profiler's own structs have a size, but no extensions.
 #[repr(C)]
-struct Arguments<T> {
+struct Bare<T> {
     size: usize,
     fields: T,
 }
@@ -41,7 +41,7 @@ struct Profiler {
 }
 
 #[repr(C)]
-struct Create {
+struct CreateProfiler {
     options: List<u8>,
     profiler: Out<Box<Profiler>>,
 }
@@ -56,11 +56,11 @@ impl Profiling {
     pub fn new() -> Profiling {
         let functions = Functions {
             of_errors: errors::functions(),
-            create: function_on_whole!(Arguments<Create>, create),
-            destroy: function_on_whole!(Arguments<Option<Box<Profiler>>>, destroy),
-            start: function_on_whole!(Arguments<()>, start),
-            stop: function_on_whole!(Arguments<&mut Profiler>, stop),
-            collect: function_on_whole!(Arguments<Collect>, collect),
+            create: function_on_whole!(Bare<CreateProfiler>, create),
+            destroy: function_on_whole!(Bare<Option<Box<Profiler>>>, destroy),
+            start: function_on_whole!(Bare<()>, start),
+            stop: function_on_whole!(Bare<&mut Profiler>, stop),
+            collect: function_on_whole!(Bare<Collect>, collect),
         };
         Profiling { functions: Some(Box::leak(Box::new(Sized::new(functions)))), call: 0 }
     }
@@ -70,27 +70,27 @@ impl Profiling {
     }
 }
 
-fn create(call: &mut Arguments<Create>) -> Outcome {
+fn create(call: &mut Bare<CreateProfiler>) -> Outcome {
     call.fields.profiler.set(Box::default());
     Ok(())
 }
 
-fn destroy(call: &mut Arguments<Option<Box<Profiler>>>) -> Outcome {
+fn destroy(call: &mut Bare<Option<Box<Profiler>>>) -> Outcome {
     call.fields = None;
     Ok(())
 }
 
-fn start(_: &mut Arguments<()>) -> Outcome {
+fn start(_: &mut Bare<()>) -> Outcome {
     runtime().with_process(|process| process.settled().begin_capture());
     Ok(())
 }
 
-fn stop(call: &mut Arguments<&mut Profiler>) -> Outcome {
+fn stop(call: &mut Bare<&mut Profiler>) -> Outcome {
     call.fields.xspace = runtime().with_process(|process| process.settled().end_capture()).unwrap_or_default();
     Ok(())
 }
 
-fn collect(call: &mut Arguments<Collect>) -> Outcome {
+fn collect(call: &mut Bare<Collect>) -> Outcome {
     call.fields.xspace.set(List::of(&call.fields.profiler.xspace));
     Ok(())
 }

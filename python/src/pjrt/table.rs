@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::abi::{Sized, function};
-use super::errors::{Code, Failure};
+use super::errors::{ErrorCode, Failure};
 use super::layouts::LayoutFunctions;
 use super::profiler::Profiling;
 use super::{buffers, callbacks, devices, errors, executables};
@@ -56,7 +56,8 @@ pub struct Table {
 
 impl Table {
     pub fn new() -> Sized<Table> {
-        let unimplemented = function!((), |()| Err(Failure::new(Code::Unimplemented, "tpusim's plug-in lacks this")));
+        let unimplemented =
+            function!((), |()| Err(Failure::new(ErrorCode::Unimplemented, "tpusim's plug-in lacks this")));
         let mut table = Table { version: Sized::new(VERSION), functions: [unimplemented; SLOT_COUNT] };
         for fill in [errors::fill, devices::fill, buffers::fill, executables::fill, callbacks::fill] {
             fill(&mut table);

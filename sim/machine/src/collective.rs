@@ -14,17 +14,17 @@ use crate::{Activity, Cost, Program, Time, Track, Transit};
 pub(crate) struct Meetings {
     /// By collective and group. Nobody joins a meeting again before it is over, so each has at most one.
     open: FxHashMap<(usize, u32), Meeting>,
-    members: Vec<Member>,
+    members: Vec<Participant>,
     /// The first member is simulated for all.
     is_folded: bool,
 }
 
 #[derive(Default)]
-struct Member {
+struct Participant {
     core: usize,
     /// By axis. Collectives that overlap take turns on the links that both need.
     links: [Calendar; Transit::AXES],
-    outcomes: SmallVec<[(usize, Outcome); 1]>,
+    outcomes: SmallVec<[(usize, MeetingEnd); 1]>,
 }
 
 struct Meeting {
@@ -45,7 +45,7 @@ pub(crate) struct Arrival {
     pub start: Moment,
 }
 
-pub(crate) struct Outcome {
+pub(crate) struct MeetingEnd {
     pub value: Value,
     pub all_joined: Time,
     pub end: Moment,
@@ -68,7 +68,7 @@ impl Meetings {
     pub fn new(cores: impl Iterator<Item = usize>) -> Meetings {
         Meetings {
             open: FxHashMap::default(),
-            members: cores.map(|core| Member { core, ..Member::default() }).collect(),
+            members: cores.map(|core| Participant { core, ..Participant::default() }).collect(),
             is_folded: false,
         }
     }
@@ -98,14 +98,14 @@ impl Meetings {
         let site = &program.code.collectives[collective];
         let Some((group, position)) = site.membership[member] else {
             let value = eval::zeros(&program.instruction(site.result).shape);
-            self.members[member].outcomes.push((collective, Outcome { value, all_joined: now.time, end: now }));
+            self.members[member].outcomes.push((collective, MeetingEnd { value, all_joined: now.time, end: now }));
             return Ok(Joined::Quietly);
         };
         if self.is_folded {
             let end = self.carry(program, collective, &[member], start, timeline);
             self.members[member]
                 .outcomes
-                .push((collective, Outcome { value: Value::Absent, all_joined: now.time, end }));
+                .push((collective, MeetingEnd { value: Value::Absent, all_joined: now.time, end }));
             return Ok(Joined::Quietly);
         }
         let members = &site.groups[group as usize];
@@ -130,7 +130,7 @@ impl Meetings {
         let values = results(program, collective, operands.into_iter().flatten().collect())?;
         let end = self.carry(program, collective, members, start, timeline);
         for (&member, value) in members.iter().zip(values) {
-            self.members[member].outcomes.push((collective, Outcome { value, all_joined: latest.time, end }));
+            self.members[member].outcomes.push((collective, MeetingEnd { value, all_joined: latest.time, end }));
         }
         Ok(Joined::Complete { group, at: latest })
     }
@@ -165,7 +165,7 @@ impl Meetings {
         end
     }
 
-    pub fn take_outcome(&mut self, member: usize, collective: usize) -> Option<Outcome> {
+    pub fn take_outcome(&mut self, member: usize, collective: usize) -> Option<MeetingEnd> {
         let outcomes = &mut self.members[member].outcomes;
         let at = outcomes.iter().position(|(own, _)| *own == collective)?;
         Some(outcomes.swap_remove(at).1)

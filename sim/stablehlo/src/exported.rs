@@ -35,7 +35,7 @@ pub(crate) struct Wrapper {
 
 pub fn is_exported(bytes: &[u8]) -> bool {
     // A file that is cut short still counts, if the bytecode starts in what is left.
-    let module = || Table::root(bytes)?.target(field::MODULE).and_then(|at| bytes.get(at + 4..));
+    let module = || FlatTable::root(bytes)?.target(field::MODULE).and_then(|at| bytes.get(at + 4..));
     module().is_some_and(is_bytecode)
 }
 
@@ -43,7 +43,7 @@ impl Program {
     /// An offset in an error counts from the start of the bytecode.
     pub fn from_exported(bytes: &[u8]) -> Result<Program> {
         let read = || {
-            let root = Table::root(bytes)?;
+            let root = FlatTable::root(bytes)?;
             Some((root.vector(field::MODULE, 1)?, wrapper(root)?))
         };
         let cure = "save or copy it again, as binary";
@@ -56,7 +56,7 @@ impl Program {
     }
 }
 
-fn wrapper(root: Table) -> Option<Wrapper> {
+fn wrapper(root: FlatTable) -> Option<Wrapper> {
     let mut walk = Walk { leaves: Vec::new(), has_keys: false, bytes_left: root.bytes.len().saturating_mul(64) };
     let [positional, keywords] = root.table(field::ARGUMENT_TREE)?.tables(field::TREE_CHILDREN)?[..] else {
         return None;
@@ -82,7 +82,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn visit(&mut self, node: Table, path: &str, depth: usize) -> Option<()> {
+    fn visit(&mut self, node: FlatTable, path: &str, depth: usize) -> Option<()> {
         const LEAF: u8 = 0;
         self.bytes_left = self.bytes_left.checked_sub(path.len()).filter(|_| depth < MOST_TREE_DEPTH)?;
         if node.field(field::TREE_KIND).map_or(Some(&LEAF), |at| node.bytes.get(at))? == &LEAF {
@@ -101,14 +101,14 @@ impl Walk {
 
 /// Each accessor gives nothing if the data is damaged. A vector that is left out is empty.
 #[derive(Clone, Copy)]
-struct Table<'a> {
+struct FlatTable<'a> {
     bytes: &'a [u8],
     at: usize,
 }
 
-impl<'a> Table<'a> {
-    fn root(bytes: &'a [u8]) -> Option<Table<'a>> {
-        Table { bytes, at: 0 }.follow(0).map(|at| Table { bytes, at })
+impl<'a> FlatTable<'a> {
+    fn root(bytes: &'a [u8]) -> Option<FlatTable<'a>> {
+        FlatTable { bytes, at: 0 }.follow(0).map(|at| FlatTable { bytes, at })
     }
 
     fn read<const N: usize>(self, at: usize) -> Option<[u8; N]> {
@@ -131,8 +131,8 @@ impl<'a> Table<'a> {
         self.follow(self.field(number)?)
     }
 
-    fn table(self, number: usize) -> Option<Table<'a>> {
-        self.target(number).map(|at| Table { at, ..self })
+    fn table(self, number: usize) -> Option<FlatTable<'a>> {
+        self.target(number).map(|at| FlatTable { at, ..self })
     }
 
     fn vector(self, number: usize, width: usize) -> Option<&'a [u8]> {
@@ -143,16 +143,16 @@ impl<'a> Table<'a> {
         self.bytes.get(at + 4..)?.get(..width.checked_mul(u32::from_le_bytes(self.read(at)?) as usize)?)
     }
 
-    fn tables(self, number: usize) -> Option<Vec<Table<'a>>> {
+    fn tables(self, number: usize) -> Option<Vec<FlatTable<'a>>> {
         let Some(start) = self.target(number) else { return Some(Vec::new()) };
         let places = (start + 4..).step_by(4).take(self.items(start, 4)?.len() / 4);
-        places.map(|place| self.follow(place).map(|at| Table { at, ..self })).collect()
+        places.map(|place| self.follow(place).map(|at| FlatTable { at, ..self })).collect()
     }
 
     fn strings(self, number: usize) -> Option<Vec<SmolStr>> {
         const LONGEST: usize = 1 << 10;
         let string =
-            |it: Table| Some(str::from_utf8(self.items(it.at, 1).filter(|it| it.len() <= LONGEST)?).ok()?.into());
+            |it: FlatTable| Some(str::from_utf8(self.items(it.at, 1).filter(|it| it.len() <= LONGEST)?).ok()?.into());
         self.tables(number)?.into_iter().map(string).collect()
     }
 }

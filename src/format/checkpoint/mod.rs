@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use tpusim_hlo::ArrayShape;
 use tpusim_tensor::{DType, Dims, Tensor};
 
-use self::slice::Region;
+use self::slice::SliceBounds;
 use super::elements::{declared_shape, normalized};
 use super::input::{file_in_model, io_error, read_all};
 use super::proto::schema::{BundleEntryProto, BundleHeaderProto};
@@ -106,7 +106,7 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// Fills a region from the stored pieces that overlap it.
-    fn assemble(&self, dtype: DType, wanted: &Region, pieces: Vec<(Vec<u8>, Region)>) -> Result<Tensor> {
+    fn assemble(&self, dtype: DType, wanted: &SliceBounds, pieces: Vec<(Vec<u8>, SliceBounds)>) -> Result<Tensor> {
         let dims = slice::sizes(wanted);
         let mut parts = Vec::new();
         for (key, region) in pieces {
@@ -158,7 +158,7 @@ fn in_tensor(error: Error, name: &[u8]) -> Error {
 }
 
 /// The part of a tensor that `RestoreV2` asks for; an empty `spec` is all of it.
-fn region(spec: &str, dims: &[usize]) -> Result<Region> {
+fn region(spec: &str, dims: &[usize]) -> Result<SliceBounds> {
     if spec.is_empty() {
         return Ok(dims.iter().map(|&size| 0..size).collect());
     }

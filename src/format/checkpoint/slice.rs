@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::format::proto::schema::TensorSliceProto;
 
 /// A range of indices in each dimension.
-pub(super) type Region = Vec<Range<usize>>;
+pub(super) type SliceBounds = Vec<Range<usize>>;
 
 fn range(start: i64, length: Option<i64>, size: usize) -> Option<Range<usize>> {
     let start = usize::try_from(start).ok()?;
@@ -17,7 +17,7 @@ fn range(start: i64, length: Option<i64>, size: usize) -> Option<Range<usize>> {
 }
 
 /// Reads `RestoreV2`'s way of asking for a slice: `6 4 2,3:-` is rows 2 to 4 of a tensor of 6 by 4.
-pub(super) fn parse_region(spec: &str, dims: &[usize]) -> Option<Region> {
+pub(super) fn parse_region(spec: &str, dims: &[usize]) -> Option<SliceBounds> {
     let (sizes, extents) = spec.rsplit_once(' ')?;
     let is_same_shape = sizes.split(' ').map(|size| size.parse().ok()).eq(dims.iter().copied().map(Some));
     if !is_same_shape || extents.split(':').count() != dims.len() {
@@ -31,7 +31,7 @@ pub(super) fn parse_region(spec: &str, dims: &[usize]) -> Option<Region> {
 }
 
 impl TensorSliceProto {
-    pub(super) fn region(&self, dims: &[usize]) -> Option<Region> {
+    pub(super) fn region(&self, dims: &[usize]) -> Option<SliceBounds> {
         let ranges = self.extent.iter().zip(dims).map(|(extent, &size)| range(extent.start, extent.length, size));
         ranges.collect::<Option<_>>().filter(|_| self.extent.len() == dims.len())
     }
@@ -60,18 +60,23 @@ fn push_signed(key: &mut Vec<u8>, value: i64) {
     key.extend(&(i128::from(value) ^ flipped).to_be_bytes()[size_of::<i128>() - len..]);
 }
 
-pub(super) fn overlap(a: &Region, b: &Region) -> Option<Region> {
+pub(super) fn overlap(a: &SliceBounds, b: &SliceBounds) -> Option<SliceBounds> {
     a.iter().zip(b).map(|(a, b)| Some(a.start.max(b.start)..a.end.min(b.end)).filter(|both| !both.is_empty())).collect()
 }
 
-pub(super) fn sizes(region: &Region) -> Vec<usize> {
+pub(super) fn sizes(region: &SliceBounds) -> Vec<usize> {
     region.iter().map(Range::len).collect()
 }
 
 /// Copies the elements of `part` between two arrays that hold regions around it. An element is `width` items.
-pub(super) fn copy<T: Clone>(part: &Region, width: usize, from: (&[T], &Region), to: (&mut [T], &Region)) {
+pub(super) fn copy<T: Clone>(
+    part: &SliceBounds,
+    width: usize,
+    from: (&[T], &SliceBounds),
+    to: (&mut [T], &SliceBounds),
+) {
     let row = part.last().map_or(1, Range::len);
-    let offset = |mut element: usize, around: &Region| {
+    let offset = |mut element: usize, around: &SliceBounds| {
         let (mut offset, mut stride) = (0, width);
         for (part, around) in part.iter().zip(around).rev() {
             offset += (part.start + element % part.len() - around.start) * stride;

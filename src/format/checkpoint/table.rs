@@ -16,10 +16,10 @@ const MAX_SNAPPY_EXPANSION: usize = 22;
 const UNCOMPRESSED: u8 = 0;
 const SNAPPY: u8 = 1;
 
-type Entries = Vec<(Vec<u8>, Bytes)>;
+type KeysAndValues = Vec<(Vec<u8>, Bytes)>;
 
 /// None if the file is damaged.
-pub(in crate::format) fn read_table(file: &Bytes) -> Option<Entries> {
+pub(in crate::format) fn read_table(file: &Bytes) -> Option<KeysAndValues> {
     let mut footer = file.slice(file.len().checked_sub(FOOTER_BYTES)?..);
     if !footer.ends_with(INDEX_MAGIC) {
         return None;
@@ -41,7 +41,7 @@ fn take(bytes: &mut Bytes, len: usize) -> Option<Bytes> {
 }
 
 /// `handle` holds the block's offset and size. Blocks follow each other, so that none is read twice.
-fn read_block(file: &Bytes, mut handle: Bytes, read_up_to: &mut usize) -> Option<Entries> {
+fn read_block(file: &Bytes, mut handle: Bytes, read_up_to: &mut usize) -> Option<KeysAndValues> {
     let (start, len) = (size(&mut handle)?, size(&mut handle)?);
     let end = start.checked_add(len)?;
     let (checked, checksum) = file.get(start..end.checked_add(TRAILER_BYTES)?)?.split_last_chunk()?;

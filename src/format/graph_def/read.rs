@@ -13,7 +13,7 @@ use super::{HANDLE_SHAPES, HANDLE_TYPES, OUTPUT_NAMES, RESOURCE_ID, RESULT_SUFFI
 use crate::error::bail;
 use crate::format::proto::Encoded;
 use crate::format::proto::schema::{ArgDef, AttrDef, FunctionDef, FunctionDefLibrary, GraphDef, HandleData, NodeDef};
-use crate::graph::signature::{self, Signature};
+use crate::graph::signature::{self, OpSignature};
 use crate::graph::{
     Attr, DeclaredAttr, Findings, Function, Gradient, Graph, Library, Name, Node, NodeId, PartialShape, Program, marks,
 };
@@ -269,7 +269,7 @@ fn no_output(node: &Node) -> Error {
 }
 
 /// The slots of an op's output argument: one of them, or all without an index.
-fn op_slots(signature: &Signature, node: &Node, name: &str, index: Option<usize>) -> Result<Range<usize>> {
+fn op_slots(signature: &OpSignature, node: &Node, name: &str, index: Option<usize>) -> Result<Range<usize>> {
     let position = signature.outputs.iter().position(|arg| arg.name == name).ok_or_else(|| no_output(node))?;
     let start = signature.outputs[..position].iter().map(|arg| arg.count(&node.attrs)).sum::<Result<usize>>()?;
     match (index, signature.outputs[position].count(&node.attrs)) {

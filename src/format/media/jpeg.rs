@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub(crate) const MAGIC: &[u8] = b"\xff\xd8\xff";
 
 #[derive(Clone, Copy)]
-pub(crate) struct Settings {
+pub(crate) struct JpegSettings {
     /// 1 or 3, or 0 for those that the file has.
     pub channels: usize,
     /// Each side is this many times smaller: 1, 2, 4 or 8.
@@ -21,15 +21,15 @@ pub(crate) struct Settings {
 }
 
 /// What follows a file's last byte. At a plain end, the library would make up the rest of the image.
-struct End;
+struct PastTheEnd;
 
-impl Read for End {
+impl Read for PastTheEnd {
     fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
         resume_unwind(Box::new(String::from("it ends early")))
     }
 }
 
-pub(crate) fn decode(encoded: &[u8], settings: Settings) -> Result<Tensor> {
+pub(crate) fn decode(encoded: &[u8], settings: JpegSettings) -> Result<Tensor> {
     // The library reports most faults by unwinding, with a message.
     let outcome = catch_unwind(|| decompress(encoded, settings)).unwrap_or_else(|payload| {
         Err(io::Error::other(*payload.downcast::<String>().unwrap_or_else(|other| resume_unwind(other))))
@@ -37,8 +37,8 @@ pub(crate) fn decode(encoded: &[u8], settings: Settings) -> Result<Tensor> {
     outcome.map_err(|error| Error::invalid(format!("can't decode the JPEG: {error}")))
 }
 
-fn decompress(encoded: &[u8], settings: Settings) -> io::Result<Tensor> {
-    let mut file = Decompress::new_reader(BufReader::new(encoded.chain(End)))?;
+fn decompress(encoded: &[u8], settings: JpegSettings) -> io::Result<Tensor> {
+    let mut file = Decompress::new_reader(BufReader::new(encoded.chain(PastTheEnd)))?;
     let channels = if settings.channels == 0 { file.components().len().min(3) } else { settings.channels };
     // A progressive file is held whole, at two bytes a coefficient.
     Tensor::checked_bytes(DType::U16, &[file.height(), file.width(), file.components().len().max(channels)])

@@ -30,7 +30,7 @@ const SPELLINGS: [(DType, &[&str]); 14] = [
 ];
 
 #[derive(Clone, Copy)]
-pub(super) enum Element {
+pub(super) enum NumpyType {
     Number(DType),
     /// `S`: this many bytes, padded with zeros.
     Bytes(usize),
@@ -39,7 +39,7 @@ pub(super) enum Element {
 }
 
 pub(super) struct Header {
-    pub element: Element,
+    pub element: NumpyType,
     pub is_big_endian: bool,
     pub is_fortran_order: bool,
     pub sizes: Vec<i64>,
@@ -85,14 +85,14 @@ impl Header {
     }
 }
 
-fn parse_element(descr: &str) -> Result<Element> {
+fn parse_element(descr: &str) -> Result<NumpyType> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
     if let Some(&(dtype, _)) = SPELLINGS.iter().find(|(_, spellings)| spellings.contains(&code)) {
-        return Ok(Element::Number(dtype));
+        return Ok(NumpyType::Number(dtype));
     }
     match code.split_at_checked(1).map(|(kind, width)| (kind, width.parse::<u32>())) {
-        Some(("S" | "a", Ok(width))) => Ok(Element::Bytes(width as usize)),
-        Some(("U", Ok(width))) => Ok(Element::Text(width as usize)),
+        Some(("S" | "a", Ok(width))) => Ok(NumpyType::Bytes(width as usize)),
+        Some(("U", Ok(width))) => Ok(NumpyType::Text(width as usize)),
         Some(("O", _)) => {
             bail!("the array holds pickled Python objects; save strings with astype(bytes) or astype(str)")
         }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 
 use tpusim_tensor::{DType, Tensor, movement};
 
-use self::header::{Element, Header};
+use self::header::{Header, NumpyType};
 use super::elements::{checked_dims, normalized};
 use super::input::io_error;
 use crate::error::bail;
@@ -18,9 +18,9 @@ pub(super) fn read_array(source: impl Read, size: u64) -> Result<Tensor> {
     let Header { element, is_big_endian, is_fortran_order, sizes } = Header::read(&mut source)?;
     // An element has `width` bytes, and their order applies to each `word` of them.
     let (dtype, width, word) = match element {
-        Element::Number(dtype) => (dtype, dtype.size(), dtype.real().size()),
-        Element::Bytes(width) => (DType::String, width, 1),
-        Element::Text(width) => (DType::String, 4 * width, 4),
+        NumpyType::Number(dtype) => (dtype, dtype.size(), dtype.real().size()),
+        NumpyType::Bytes(width) => (DType::String, width, 1),
+        NumpyType::Text(width) => (DType::String, 4 * width, 4),
     };
     let mut dims = checked_dims(dtype, sizes)?;
     let (count, left) = (dims.iter().product::<usize>(), source.limit());
@@ -32,7 +32,7 @@ pub(super) fn read_array(source: impl Read, size: u64) -> Result<Tensor> {
         dims.reverse();
     }
     let mut stored = match element {
-        Element::Number(_) => Tensor::blank(dtype, &dims),
+        NumpyType::Number(_) => Tensor::blank(dtype, &dims),
         _ => Tensor::blank(DType::U8, &checked_dims(DType::U8, [needed as i64])?),
     };
     source.read_exact(stored.bytes_mut()).map_err(io_error)?;
@@ -41,9 +41,9 @@ pub(super) fn read_array(source: impl Read, size: u64) -> Result<Tensor> {
     }
     let cells = (0..count).map(|at| &stored.bytes()[at * width..][..width]);
     let tensor = match element {
-        Element::Number(_) => normalized(stored),
-        Element::Bytes(_) => Tensor::from_strings(&dims, cells.map(|cell| unpadded(cell.to_vec())).collect()),
-        Element::Text(_) => Tensor::from_strings(&dims, cells.map(utf8).collect::<Result<_>>()?),
+        NumpyType::Number(_) => normalized(stored),
+        NumpyType::Bytes(_) => Tensor::from_strings(&dims, cells.map(|cell| unpadded(cell.to_vec())).collect()),
+        NumpyType::Text(_) => Tensor::from_strings(&dims, cells.map(utf8).collect::<Result<_>>()?),
     };
     Ok(if is_fortran_order { with_axes_reversed(&tensor) } else { tensor })
 }

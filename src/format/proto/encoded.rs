@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use prost::bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{DecodeContext, WireType};
 
-use super::field::{Decoded, Value};
+use super::field::{Decoded, FieldValue};
 use super::{Message, Parser, Printer};
 use crate::Result;
 
@@ -28,7 +28,7 @@ impl<M: Message> Encoded<M> {
 }
 
 /// Only for repeated fields: a second value replaces the first, where a message would be merged.
-impl<M: Message + PartialEq> Value for Encoded<M> {
+impl<M: Message + PartialEq> FieldValue for Encoded<M> {
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
         self.0.merge_value(wire, buffer, context)
     }

@@ -10,7 +10,7 @@ use crate::graph::{Name, Type};
 
 pub(super) type Decoded = std::result::Result<(), DecodeError>;
 
-pub(super) trait Value: Default + PartialEq {
+pub(super) trait FieldValue: Default + PartialEq {
     const WIRE: WireType = WireType::LengthDelimited;
 
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded;
@@ -25,7 +25,7 @@ fn framed_len(number: u32, wire: WireType, payload: usize) -> usize {
     key_len(number) + payload + if wire == WireType::LengthDelimited { encoded_len_varint(payload as u64) } else { 0 }
 }
 
-fn encode_framed<T: Value>(value: &T, number: u32, buffer: &mut impl BufMut) {
+fn encode_framed<T: FieldValue>(value: &T, number: u32, buffer: &mut impl BufMut) {
     encode_key(number, T::WIRE, buffer);
     if T::WIRE == WireType::LengthDelimited {
         encode_varint(value.payload_len() as u64, buffer);
@@ -35,7 +35,7 @@ fn encode_framed<T: Value>(value: &T, number: u32, buffer: &mut impl BufMut) {
 
 macro_rules! numbers {
     ($($rust:ty: $kind:ident, $wire:ident, $parse:ident, |$value:ident, $buffer:ident| $len:expr, $encode:expr;)*) => {$(
-        impl Value for $rust {
+        impl FieldValue for $rust {
             const WIRE: WireType = WireType::$wire;
 
             fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
@@ -78,7 +78,7 @@ numbers! {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Fixed32(pub u32);
 
-impl Value for Fixed32 {
+impl FieldValue for Fixed32 {
     const WIRE: WireType = WireType::ThirtyTwoBit;
 
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
@@ -102,7 +102,7 @@ impl Value for Fixed32 {
     }
 }
 
-impl Value for Type {
+impl FieldValue for Type {
     const WIRE: WireType = WireType::Varint;
 
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
@@ -130,7 +130,7 @@ impl Value for Type {
     }
 }
 
-impl Value for Bytes {
+impl FieldValue for Bytes {
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
         encoding::bytes::merge(wire, self, buffer, context)
     }
@@ -153,7 +153,7 @@ impl Value for Bytes {
     }
 }
 
-impl Value for Name {
+impl FieldValue for Name {
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
         // Nearly all names have a length of one byte, and are taken without a String in between.
         if let (WireType::LengthDelimited, [len @ ..0x80, rest @ ..]) = (wire, buffer.chunk())
@@ -187,7 +187,7 @@ impl Value for Name {
     }
 }
 
-impl<M: Message + PartialEq> Value for M {
+impl<M: Message + PartialEq> FieldValue for M {
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded {
         encoding::message::merge(wire, self, buffer, context)
     }
@@ -222,7 +222,7 @@ impl<M: Message> Message for Box<M> {
 }
 
 pub(super) trait Field {
-    type Item: Value;
+    type Item: FieldValue;
     const IS_REPEATED: bool = false;
     /// Repeated numbers are written as one run.
     const IS_PACKED: bool = Self::IS_REPEATED && !matches!(Self::Item::WIRE, WireType::LengthDelimited);
@@ -243,7 +243,7 @@ pub(super) trait Field {
     }
 
     fn field_len(&self, number: u32) -> usize {
-        let payloads = self.items().iter().map(Value::payload_len);
+        let payloads = self.items().iter().map(FieldValue::payload_len);
         if Self::IS_PACKED && !self.items().is_empty() {
             return framed_len(number, WireType::LengthDelimited, payloads.sum());
         }
@@ -253,7 +253,7 @@ pub(super) trait Field {
     fn encode_field(&self, number: u32, buffer: &mut impl BufMut) {
         if Self::IS_PACKED && !self.items().is_empty() {
             encode_key(number, WireType::LengthDelimited, buffer);
-            encode_varint(self.items().iter().map(Value::payload_len).sum::<usize>() as u64, buffer);
+            encode_varint(self.items().iter().map(FieldValue::payload_len).sum::<usize>() as u64, buffer);
             self.items().iter().for_each(|item| item.encode_payload(buffer));
         } else {
             self.items().iter().for_each(|item| encode_framed(item, number, buffer));
@@ -270,7 +270,7 @@ pub(super) trait Field {
 }
 
 /// A plain field, which is not written if it has its type's default.
-impl<T: Value> Field for T {
+impl<T: FieldValue> Field for T {
     type Item = T;
 
     fn items(&self) -> &[T] {
@@ -282,7 +282,7 @@ impl<T: Value> Field for T {
     }
 }
 
-impl<T: Value> Field for Option<T> {
+impl<T: FieldValue> Field for Option<T> {
     type Item = T;
 
     fn items(&self) -> &[T] {
@@ -294,7 +294,7 @@ impl<T: Value> Field for Option<T> {
     }
 }
 
-impl<T: Value> Field for Vec<T> {
+impl<T: FieldValue> Field for Vec<T> {
     type Item = T;
     const IS_REPEATED: bool = true;
 

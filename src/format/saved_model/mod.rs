@@ -45,7 +45,7 @@ pub(crate) struct Original {
     syntax: Syntax,
     /// Of the loaded graph among the file's.
     position: usize,
-    edits: Vec<Edit>,
+    edits: Vec<Unpatched>,
     has_checkpoint: bool,
     /// Relative to the folder.
     assets: Vec<String>,
@@ -53,18 +53,18 @@ pub(crate) struct Original {
 
 /// A node as it was before it was given the value that TensorFlow's loader would feed it.
 #[derive(Clone, Debug)]
-struct Edit {
+struct Unpatched {
     name: Name,
     op: Name,
     attrs: Attrs,
     inputs: Vec<(Name, usize)>,
 }
 
-impl Edit {
-    fn of(graph: &Graph, id: NodeId) -> Edit {
+impl Unpatched {
+    fn of(graph: &Graph, id: NodeId) -> Unpatched {
         let node = &graph[id];
         let inputs = node.inputs.iter().map(|input| (graph[input.node].name().clone(), input.slot as usize)).collect();
-        Edit { name: node.name().clone(), op: node.op.clone(), attrs: node.attrs.clone(), inputs }
+        Unpatched { name: node.name().clone(), op: node.op.clone(), attrs: node.attrs.clone(), inputs }
     }
 }
 
@@ -80,7 +80,7 @@ impl SavedGraph {
         SavedGraph::with_signatures(meta, &mut Vec::new())
     }
 
-    fn with_signatures(meta: MetaGraphDef, edits: &mut Vec<Edit>) -> Result<SavedGraph> {
+    fn with_signatures(meta: MetaGraphDef, edits: &mut Vec<Unpatched>) -> Result<SavedGraph> {
         let mut saved = SavedGraph { program: read_program(meta.graph_def)?, ..SavedGraph::default() };
         saved.collected = meta.collection_def.into_iter().flat_map(|entry| entry.value.node_list.value).collect();
         for entry in meta.signature_def.into_iter().filter(|entry| !entry.key.starts_with("__saved_model_")) {
@@ -181,9 +181,9 @@ fn find(graph: &Graph, tensor: &str) -> Result<NodeId> {
 }
 
 /// Makes a node the constant that TensorFlow's loader would feed it.
-fn set_path(graph: &mut Graph, tensor: &str, path: &str) -> Result<Edit> {
+fn set_path(graph: &mut Graph, tensor: &str, path: &str) -> Result<Unpatched> {
     let id = find(graph, tensor)?;
-    let edit = Edit::of(graph, id);
+    let edit = Unpatched::of(graph, id);
     let node = &mut graph[id];
     node.op = "Const".into();
     node.inputs.clear();
@@ -193,7 +193,7 @@ fn set_path(graph: &mut Graph, tensor: &str, path: &str) -> Result<Edit> {
     Ok(edit)
 }
 
-fn read_signature(def: &SignatureDef, graph: &mut Graph, edits: &mut Vec<Edit>) -> Result<SavedSignature> {
+fn read_signature(def: &SignatureDef, graph: &mut Graph, edits: &mut Vec<Unpatched>) -> Result<SavedSignature> {
     let tensors =
         |entries: &[TensorInfoEntry]| entries.iter().flat_map(|entry| components(&entry.key, &entry.value)).collect();
     let signature = SavedSignature { inputs: tensors(&def.inputs), outputs: tensors(&def.outputs) };
@@ -202,7 +202,7 @@ fn read_signature(def: &SignatureDef, graph: &mut Graph, edits: &mut Vec<Edit>) 
             continue;
         };
         if graph[id].op == "Placeholder" {
-            edits.push(Edit::of(graph, id));
+            edits.push(Unpatched::of(graph, id));
             let constant = Node::new(format_smolstr!("{}/default", graph[id].name()), "Const");
             let constant =
                 graph.add(constant.with_attr("dtype", entry.value.dtype).with_attr("value", entry.value.to_attr()?));

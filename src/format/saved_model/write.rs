@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::folder::{GRAPH_FILES, graph_file, parts};
-use super::{Edit, Original, SavedGraph, node_name};
+use super::{Original, SavedGraph, Unpatched, node_name};
 use crate::Result;
 use crate::error::bail;
 use crate::format::in_kind::in_meta_graph;
@@ -67,7 +67,7 @@ impl Original {
     }
 }
 
-impl Edit {
+impl Unpatched {
     fn undo(&self, graph: &mut Graph) {
         let inputs = self.inputs.iter().map(|(name, slot)| Some(graph.find(name)?.output(*slot)));
         let (Some(id), Some(inputs)) = (graph.find(&self.name), inputs.collect()) else { return };

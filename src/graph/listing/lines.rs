@@ -8,7 +8,7 @@ use crate::graph::{Attr, Attrs, DeclaredAttr, Gradient, Name, Node, marks};
 use crate::{Error, Result};
 
 pub(super) enum Line {
-    Node(Draft),
+    Node(UnlinkedNode),
     /// The nodes that follow are this function's.
     Function(Head),
     Declared(DeclaredAttr),
@@ -18,7 +18,7 @@ pub(super) enum Line {
 
 /// A node whose edges are still names.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct UnlinkedNode {
     pub node: Node,
     pub inputs: Vec<(Name, usize)>,
     pub controls: Vec<Name>,
@@ -26,8 +26,8 @@ pub(super) struct Draft {
 
 pub(super) struct Head {
     pub name: Name,
-    pub args: Vec<Draft>,
-    pub results: Vec<Draft>,
+    pub args: Vec<UnlinkedNode>,
+    pub results: Vec<UnlinkedNode>,
     pub control_results: Vec<Name>,
     pub attrs: Attrs,
 }
@@ -59,10 +59,10 @@ pub(super) fn read_line(mut line: Cursor, values: ValueReader) -> Result<Line> {
 }
 
 /// `y = Op(x, x:1, ^z) DETAILS`.
-fn node(cursor: &mut Cursor, values: ValueReader) -> Result<Draft> {
+fn node(cursor: &mut Cursor, values: ValueReader) -> Result<UnlinkedNode> {
     let name = cursor.name()?;
     cursor.expect("=")?;
-    let mut draft = Draft { node: Node::new(name, cursor.name()?), ..Draft::default() };
+    let mut draft = UnlinkedNode { node: Node::new(name, cursor.name()?), ..UnlinkedNode::default() };
     cursor.expect("(")?;
     cursor.list(")", |cursor| {
         match cursor.eat("^") {
@@ -103,22 +103,26 @@ fn head(cursor: &mut Cursor, values: ValueReader) -> Result<Head> {
 }
 
 /// `name: type DETAILS`.
-fn argument(cursor: &mut Cursor, values: ValueReader, index: usize) -> Result<Draft> {
+fn argument(cursor: &mut Cursor, values: ValueReader, index: usize) -> Result<UnlinkedNode> {
     let (mut node, value) = (Node::new(cursor.name()?, "_Arg"), end_type(cursor, values)?);
     read_details(cursor, values, &mut node)?;
     if let Some(mark) = marks::MEMBERSHIP.iter().find(|mark| node.attrs.contains(mark)) {
         bail!("{node} has the mark `{mark}`, but an argument is wherever its function is");
     }
-    Ok(Draft { node: node.with_attr("T", value).with_attr("index", index as i64), ..Draft::default() })
+    Ok(UnlinkedNode { node: node.with_attr("T", value).with_attr("index", index as i64), ..UnlinkedNode::default() })
 }
 
 /// `source:1: type as name ^control DETAILS`.
-fn result(cursor: &mut Cursor, values: ValueReader, index: usize) -> Result<Draft> {
+fn result(cursor: &mut Cursor, values: ValueReader, index: usize) -> Result<UnlinkedNode> {
     let (source, value) = ((cursor.name()?, cursor.slot()?), end_type(cursor, values)?);
     let name = if cursor.eat_keyword("as") { cursor.name()? } else { result_name(index) };
     let (mut node, controls) = (Node::new(name, "_Retval"), controls(cursor)?);
     read_details(cursor, values, &mut node)?;
-    Ok(Draft { node: node.with_attr("T", value).with_attr("index", index as i64), inputs: vec![source], controls })
+    Ok(UnlinkedNode {
+        node: node.with_attr("T", value).with_attr("index", index as i64),
+        inputs: vec![source],
+        controls,
+    })
 }
 
 fn end_type(cursor: &mut Cursor, values: ValueReader) -> Result<Attr> {

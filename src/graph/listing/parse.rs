@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cursor::Cursor;
-use super::lines::{Draft, Head, Line, read_line};
+use super::lines::{Head, Line, UnlinkedNode, read_line};
 use super::values::ValueReader;
 use super::{TensorMaker, complete, input_types};
 use crate::error::bail;
@@ -18,14 +18,14 @@ struct FunctionLines {
     line: usize,
     head: Head,
     declared_attrs: Vec<DeclaredAttr>,
-    nodes: Vec<Numbered<Draft>>,
+    nodes: Vec<Numbered<UnlinkedNode>>,
 }
 
 #[derive(Default)]
 struct Lines {
     /// It has neither nodes nor functions yet.
     program: Program,
-    main: Vec<Numbered<Draft>>,
+    main: Vec<Numbered<UnlinkedNode>>,
     functions: Vec<FunctionLines>,
 }
 
@@ -51,7 +51,7 @@ impl Lines {
     fn add(&mut self, number: usize, line: Line) -> Result<()> {
         match (line, self.functions.last_mut()) {
             (Line::Node(draft), None) => self.main.push((number, draft)),
-            (Line::Node(Draft { node, .. }), Some(_)) if matches!(&*node.op, "_Arg" | "_Retval") => {
+            (Line::Node(UnlinkedNode { node, .. }), Some(_)) if matches!(&*node.op, "_Arg" | "_Retval") => {
                 bail!("{node} is among a function's nodes, but its arguments and results belong in its first line")
             }
             (Line::Node(draft), Some(function)) => function.nodes.push((number, draft)),
@@ -98,7 +98,7 @@ impl FunctionLines {
         let FunctionLines { line, head: Head { name, args, results, control_results, attrs }, declared_attrs, nodes } =
             self;
         let (arg_count, first_result) = (args.len(), args.len() + nodes.len());
-        let in_head = |ends: Vec<Draft>| ends.into_iter().map(move |end| (line, end));
+        let in_head = |ends: Vec<UnlinkedNode>| ends.into_iter().map(move |end| (line, end));
         let (body, ids) = connect(in_head(args).chain(nodes).chain(in_head(results)).collect(), signatures)?;
         let control_results = control_results.iter().map(|name| find(&body, name).map_err(on_line(line)));
         Ok(Function {
@@ -114,9 +114,9 @@ impl FunctionLines {
 }
 
 /// The graph of these nodes, and their ids.
-fn connect(drafts: Vec<Numbered<Draft>>, signatures: &Library) -> Result<(Graph, Vec<NodeId>)> {
+fn connect(drafts: Vec<Numbered<UnlinkedNode>>, signatures: &Library) -> Result<(Graph, Vec<NodeId>)> {
     let (mut graph, mut edges) = (Graph::default(), Vec::new());
-    for (line, Draft { node, inputs, controls }) in drafts {
+    for (line, UnlinkedNode { node, inputs, controls }) in drafts {
         if node.name().is_empty() || node.op.is_empty() {
             bail!("line {line}: {node} lacks a name or an op");
         }

@@ -7,12 +7,12 @@ use tpusim_hlo::ArrayShape;
 use tpusim_machine::{Ticket, Time};
 
 use super::control::dereference;
-use super::prepared::Prepared;
+use super::prepared::PreparedOp;
 use super::{Executor, Progress};
 use crate::Result;
 use crate::graph::Node;
 use crate::lower::function_compiler;
-use crate::ops::{self, Kernel, Request, Value, Values};
+use crate::ops::{self, Kernel, KernelRequest, Value, Values};
 
 /// Below this modeled work, running in place is cheaper than handing over to another thread.
 const HAND_OVER_FROM: Time = Time::from_ps(20_000_000);
@@ -36,7 +36,7 @@ impl Executor<'_, '_> {
         } else if is_computed && variable >= HAND_OVER_FROM && !kernel.is_stateful() && !node.attrs.may_refer() {
             let (function, id, mut inputs) = (plan.function.clone(), task.node, self.take_inputs(ticket));
             let numerics = self.session.conditions.numerics;
-            let work = move || kernel.run_with(Request::for_all(numerics), &function.body[id], &mut inputs, None);
+            let work = move || kernel.run_with(KernelRequest::for_all(numerics), &function.body[id], &mut inputs, None);
             *self.progress(ticket) = Progress::Working(self.workers.start(work)?);
         }
         if self.is_free(ticket) {
@@ -84,13 +84,13 @@ impl Executor<'_, '_> {
         }
         let work = self.modeled_work(kernel.work(node, inputs));
         if slot.is_some() {
-            let prepared = Prepared::new(node, inputs, work).map(Box::new);
+            let prepared = PreparedOp::new(node, inputs, work).map(Box::new);
             self.frames[ticket.0 as usize].prepared[ticket.1 as usize] = prepared;
         }
         work
     }
 
-    fn prepared(&mut self, ticket: Ticket) -> Option<&mut Prepared> {
+    fn prepared(&mut self, ticket: Ticket) -> Option<&mut PreparedOp> {
         self.frames[ticket.0 as usize].prepared.get_mut(ticket.1 as usize)?.as_deref_mut()
     }
 
@@ -122,7 +122,7 @@ impl Executor<'_, '_> {
         let wants_output = &|slot| needs.is_none_or(|needs| needs.output(id, task.node.output(slot)));
         let numerics = self.session.conditions.numerics;
         let compiler = Some(function_compiler(&self.around.plans.library, &self.session.setup.options.limits));
-        let request = Request { numerics, wants_values: self.is_computed(ticket), wants_output, compiler };
+        let request = KernelRequest { numerics, wants_values: self.is_computed(ticket), wants_output, compiler };
         let inputs = &mut self.frames[ticket.0 as usize].slots[task.inputs.clone()];
         let has_resource = || inputs.iter().any(|input| !matches!(input, Value::Tensor(_) | Value::Shape(_)));
         self.side_effects += usize::from(kernel.is_stateful() && request.wants_values || has_resource());
@@ -142,7 +142,7 @@ impl Executor<'_, '_> {
     }
 
     /// A roofline for one thread.
-    fn modeled_work(&self, work: ops::Work) -> Time {
+    fn modeled_work(&self, work: ops::KernelWork) -> Time {
         let host = self.session.machine.host();
         Time::from_secs((work.bytes / host.bytes_per_second).max(work.flops / host.flops_per_second))
     }

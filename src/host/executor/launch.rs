@@ -13,13 +13,13 @@ use crate::error::bail;
 use crate::host::compiler::Lowering;
 use crate::lower::Parameter;
 use crate::ops::{Handle, Resource, Value, Values};
-use crate::plan::Cluster;
+use crate::plan::PlannedCluster;
 use crate::session::{ArrayInfo, Executable};
 use crate::{Error, Result};
 
 /// One place from which a cluster is launched.
-pub(super) struct Site<'a> {
-    pub cluster: &'a Cluster,
+pub(super) struct LaunchSite<'a> {
+    pub cluster: &'a PlannedCluster,
     /// The execute tasks that are ready, by replica and logical core.
     pub executes: Vec<Option<Ticket>>,
     gathered: usize,
@@ -34,12 +34,12 @@ struct Replica {
 }
 
 impl<'a> Executor<'a, '_> {
-    pub(super) fn compile(&mut self, ticket: Ticket, cluster: &'a Cluster) -> Result<()> {
+    pub(super) fn compile(&mut self, ticket: Ticket, cluster: &'a PlannedCluster) -> Result<()> {
         let scope = match *self.progress(ticket) {
             Progress::Compiled(scope) => scope,
             _ => {
                 let executes = vec![None; cluster.cores.len()];
-                self.launches.push(Site { cluster, executes, gathered: 0, replicas: Vec::new() });
+                self.launches.push(LaunchSite { cluster, executes, gathered: 0, replicas: Vec::new() });
                 let program = self.session.roster.program(self.around.plans, &cluster.function.name);
                 Scope { site: self.launches.len() as u32 - 1, program }
             }

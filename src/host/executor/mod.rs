@@ -24,7 +24,7 @@ use super::{Compiler, Needs};
 use crate::graph::CallKind;
 use crate::ops::{HostState, Value, Values};
 use crate::plan::{Action, Enclosing, ForeignCall, ForeignRun, Plan, PlanId, Plans, Task};
-use crate::session::{Ended, Host, Session, Watch, Work, Workers, serve};
+use crate::session::{Ended, Host, Session, Watch, WorkId, Workers, serve};
 use crate::{Error, Result, Tensor, diagnose};
 
 /// In a frame's `pending`: the task has ended.
@@ -53,7 +53,7 @@ pub(crate) struct Executor<'a, 'o> {
     root: u32,
     ready: VecDeque<Ticket>,
     /// By a scope's site.
-    launches: Vec<launch::Site<'a>>,
+    launches: Vec<launch::LaunchSite<'a>>,
     /// Where the accounts of the plans' heads and tails begin among the session's.
     first_account: usize,
     /// The entry is a whole step, and not one call within a step.
@@ -79,7 +79,7 @@ struct Frame<'a> {
     dead: Vec<bool>,
     progress: Vec<Progress>,
     /// By task. Empty until the frame runs a second time, which most never do.
-    prepared: Vec<Option<Box<prepared::Prepared>>>,
+    prepared: Vec<Option<Box<prepared::PreparedOp>>>,
     has_run: bool,
     unfinished: usize,
     /// The replica whose region it is part of, and that replica's first core.
@@ -96,7 +96,7 @@ enum Progress {
     #[default]
     None,
     /// A kernel whose simulated time is passing.
-    Working(Work),
+    Working(WorkId),
     Computed(Result<Values>),
     Calling(Box<control::Calls>),
     Transferring(Box<Ends>),

@@ -7,7 +7,7 @@ use tpusim_machine::Time;
 use crate::graph::Node;
 use crate::ops::{self, Value, Values};
 
-pub(super) struct Prepared {
+pub(super) struct PreparedOp {
     /// The inputs that it holds for: their shapes, and the values of those that steer.
     inputs: SmallVec<[Value; 2]>,
     pub work: Time,
@@ -15,16 +15,16 @@ pub(super) struct Prepared {
     pub outputs: Option<Values>,
 }
 
-impl Prepared {
+impl PreparedOp {
     /// Nothing unless all inputs are tensors.
-    pub fn new(node: &Node, inputs: &[Value], work: Time) -> Option<Prepared> {
+    pub fn new(node: &Node, inputs: &[Value], work: Time) -> Option<PreparedOp> {
         let kept = |(position, input): (usize, &Value)| match input {
             Value::Tensor(tensor) if !ops::steers(node, position) => Some(Value::Shape(ArrayShape::of(tensor))),
             Value::Shape(_) if ops::steers(node, position) => None,
             Value::Tensor(_) | Value::Shape(_) => Some(input.clone()),
             _ => None,
         };
-        Some(Prepared { inputs: inputs.iter().enumerate().map(kept).collect::<Option<_>>()?, work, outputs: None })
+        Some(PreparedOp { inputs: inputs.iter().enumerate().map(kept).collect::<Option<_>>()?, work, outputs: None })
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use tpusim_hlo::eval::{Numerics, evaluate};
 use tpusim_hlo::{ArrayShape, Op};
 use tpusim_tensor::Tensor;
 
-use super::{Argument, Lowered, Parameter, Request, lower};
+use super::{Argument, Lowered, LoweringRequest, Parameter, lower};
 use crate::Result;
 use crate::graph::listing::value_text;
 use crate::graph::test_files::{check_files, verified};
@@ -74,7 +74,7 @@ fn argument(text: &str) -> Argument {
 
 fn lower_main(library: &Library, args: &[Argument], values: &[Option<&Tensor>]) -> Result<Lowered> {
     let (function, limits) = (&FunctionRef::new("main"), &limits());
-    let lowered = lower(Request { library, function, args, values, replicas: 2, limits, is_divided: false })?;
+    let lowered = lower(LoweringRequest { library, function, args, values, replicas: 2, limits, is_divided: false })?;
     tpusim_hlo::verify(&lowered.module).unwrap();
     Ok(lowered)
 }

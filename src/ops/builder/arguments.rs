@@ -10,7 +10,7 @@ use crate::Result;
 use crate::graph::Name;
 
 #[derive(Default)]
-pub(super) struct Arguments {
+pub(super) struct ConsultedArguments {
     /// The number and the value of each parameter that may be compiled in.
     offered: FxHashMap<ValId, (usize, Tensor)>,
     /// The numbers of those that were, each with the first of the user's nodes to need it.
@@ -53,7 +53,7 @@ impl Val<'_> {
         let Some((value, steps)) = self.builder.tape.borrow_mut().given_arguments(self.id)? else { return Ok(None) };
         let mut tape = self.builder.tape.borrow_mut();
         let is_work = steps.iter().any(|&id| !fold::is_small(&tape.entries[id].shape));
-        let Tape { arguments: Arguments { offered, consulted, .. }, origin, .. } = &mut *tape;
+        let Tape { arguments: ConsultedArguments { offered, consulted, .. }, origin, .. } = &mut *tape;
         for (number, _) in steps.iter().filter_map(|id| offered.get(id)) {
             if consulted.iter().all(|(known, _)| known != number) {
                 consulted.push((*number, origin.clone()));

@@ -15,10 +15,10 @@ const MOVES: usize = 32;
 const LEVELS: usize = 8;
 
 /// An array, and a position in it.
-type Element = (ValId, usize);
+type ElementAt = (ValId, usize);
 
 /// A sum of multiples of elements. The key `None` stands for 1.
-type Terms = FxHashMap<Option<Element>, i64>;
+type LinearSum = FxHashMap<Option<ElementAt>, i64>;
 
 impl Val<'_> {
     /// Each element that is known, although others may not be.
@@ -41,7 +41,7 @@ impl Val<'_> {
 
     /// By how much element `index` exceeds that of `other`, if the unknowns cancel, as in `(i + 1) * 4` and `i * 4`.
     pub fn known_difference(self, other: Val, index: usize) -> Option<i64> {
-        let (tape, mut terms) = (self.builder.tape.borrow(), Terms::default());
+        let (tape, mut terms) = (self.builder.tape.borrow(), LinearSum::default());
         tape.add_terms((self.id, index), 1, LEVELS, &mut terms);
         tape.add_terms((other.id, index), -1, LEVELS, &mut terms);
         let constant = terms.remove(&None).unwrap_or(0);
@@ -60,8 +60,8 @@ impl Tape {
     }
 
     /// The range of an element, in which the unknowns of a sum cancel, as in `n + (8 - n)`.
-    pub(super) fn range_of_sum(&mut self, element: Element) -> Range {
-        let mut terms = Terms::default();
+    pub(super) fn range_of_sum(&mut self, element: ElementAt) -> Range {
+        let mut terms = LinearSum::default();
         self.add_terms(element, 1, LEVELS, &mut terms);
         let mut sum = Range::point(0.0);
         for (term, factor) in terms {
@@ -73,23 +73,23 @@ impl Tape {
     }
 
     /// An element that is known, or that arithmetic on a partly bounded shape leaves only one value for.
-    fn settled_element(&mut self, element: Element) -> Option<i64> {
+    fn settled_element(&mut self, element: ElementAt) -> Option<i64> {
         let may_settle = !self.sizes.is_empty() && short_integers(&self.entries[element.0].shape).is_some();
         self.known_element(element).or_else(|| may_settle.then(|| self.range_of_sum(element).only())?)
     }
 
-    fn known_element(&self, element: Element) -> Option<i64> {
+    fn known_element(&self, element: ElementAt) -> Option<i64> {
         let (id, index) = self.source(element);
         short_integers(&self.entries[id].shape)?;
         self.entries[id].value.as_tensor()?.to_i64_vec().get(index).copied()
     }
 
     /// Where an element was computed.
-    fn source(&self, element: Element) -> Element {
+    fn source(&self, element: ElementAt) -> ElementAt {
         std::iter::successors(Some(element), |&element| self.moved_from(element)).take(MOVES).last().unwrap_or(element)
     }
 
-    fn moved_from(&self, (id, index): Element) -> Option<Element> {
+    fn moved_from(&self, (id, index): ElementAt) -> Option<ElementAt> {
         let entry = &self.entries[id];
         let (array, recipe) = (short_integers(&entry.shape)?, entry.recipe.as_ref()?);
         let first = *recipe.operands.first().filter(|_| entry.value.as_tensor().is_none())?;
@@ -123,7 +123,7 @@ impl Tape {
     }
 
     /// Adds `factor` times an element to a sum.
-    fn add_terms(&self, element: Element, factor: i64, levels: usize, terms: &mut Terms) {
+    fn add_terms(&self, element: ElementAt, factor: i64, levels: usize, terms: &mut LinearSum) {
         let element = self.source(element);
         let known = self.known_element(element);
         if let Some(parts) = self.linear_parts(element).filter(|_| known.is_none() && levels > 0) {
@@ -137,7 +137,7 @@ impl Tape {
     }
 
     /// The elements that this one is a sum of multiples of, each with its factor.
-    fn linear_parts(&self, (id, index): Element) -> Option<Vec<(Element, i64)>> {
+    fn linear_parts(&self, (id, index): ElementAt) -> Option<Vec<(ElementAt, i64)>> {
         let recipe = self.entries[id].recipe.as_ref()?;
         let operand = |position: usize| (recipe.operands[position], index);
         let scaled = |by: usize| Some(vec![(operand(1 - by), self.known_element(operand(by))?)]);

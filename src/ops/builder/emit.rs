@@ -14,26 +14,26 @@ use crate::error::bail;
 
 /// The point on the tape at which a computation begins.
 #[derive(Clone, Copy)]
-pub(crate) struct Scope {
+pub(crate) struct TapeScope {
     start: ValId,
     effects: usize,
 }
 
 /// A finished stretch of the tape: a loop's condition or body, or a branch.
-pub(crate) struct Block {
+pub(crate) struct TapeBlock {
     start: ValId,
     results: Vec<ValId>,
     effects: Vec<ValId>,
 }
 
-impl Block {
+impl TapeBlock {
     /// For results that became known only after the block was closed. They may be newer than the block.
     pub fn set_results(&mut self, results: &[Val]) {
         self.results = ids(results);
     }
 
     /// Makes the placeholders of a loop, which come before its blocks, the block's own.
-    pub fn start_at(&mut self, scope: Scope) {
+    pub fn start_at(&mut self, scope: TapeScope) {
         self.start = scope.start;
     }
 
@@ -47,7 +47,7 @@ impl Block {
 }
 
 /// How a computation takes its inputs.
-enum Inputs<'a> {
+enum InputPassing<'a> {
     Separate(&'a [ValId]),
     Tuple(&'a [ValId]),
 }
@@ -57,13 +57,13 @@ fn ids(values: &[Val]) -> Vec<ValId> {
 }
 
 impl Builder {
-    pub fn open(&self) -> Scope {
+    pub fn open(&self) -> TapeScope {
         let tape = self.tape.borrow();
-        Scope { start: tape.entries.next_key(), effects: tape.effects.len() }
+        TapeScope { start: tape.entries.next_key(), effects: tape.effects.len() }
     }
 
-    pub fn close(&self, scope: Scope, results: &[Val]) -> Block {
-        Block {
+    pub fn close(&self, scope: TapeScope, results: &[Val]) -> TapeBlock {
+        TapeBlock {
             start: scope.start,
             results: ids(results),
             effects: self.tape.borrow_mut().effects.split_off(scope.effects),
@@ -81,7 +81,7 @@ impl Builder {
         let parameters: Vec<Val> = dtypes.iter().map(|&dtype| self.unknown(dtype, &[])).collect();
         let block = self.close(scope, &[body(&parameters)]);
         self.status()?;
-        self.tape.borrow_mut().emit(name, Inputs::Separate(&ids(&parameters)), &block, false)
+        self.tape.borrow_mut().emit(name, InputPassing::Separate(&ids(&parameters)), &block, false)
     }
 
     pub fn while_loop<'a, const N: usize>(
@@ -104,8 +104,8 @@ impl Builder {
         &'a self,
         init: &[Val<'a>],
         carried: &[Val<'a>],
-        condition: &Block,
-        mut body: Block,
+        condition: &TapeBlock,
+        mut body: TapeBlock,
     ) -> Result<Vec<Val<'a>>> {
         self.status()?;
         let (changed, unchanged): (Vec<usize>, Vec<usize>) =
@@ -125,8 +125,8 @@ impl Builder {
             kept.map(|&slot| (carried[slot].id, init[slot])).chain(captured).unzip();
         body.results.extend(&inputs[changed.len()..]);
         let op = Op::While {
-            condition: tape.emit("condition", Inputs::Tuple(&inputs), condition, false)?,
-            body: tape.emit("body", Inputs::Tuple(&inputs), &body, true)?,
+            condition: tape.emit("condition", InputPassing::Tuple(&inputs), condition, false)?,
+            body: tape.emit("body", InputPassing::Tuple(&inputs), &body, true)?,
         };
         drop(tape);
 
@@ -137,7 +137,7 @@ impl Builder {
     }
 
     /// Emits a conditional. A `pred` selector picks branch 0 when true, an `s32` one the branch of its value.
-    pub fn finish_branches<'a>(&'a self, selector: Val<'a>, blocks: &[Block]) -> Result<Vec<Val<'a>>> {
+    pub fn finish_branches<'a>(&'a self, selector: Val<'a>, blocks: &[TapeBlock]) -> Result<Vec<Val<'a>>> {
         self.status()?;
         let results = blocks.first().map_or(&[][..], |block| &block.results);
         if self.mode == Mode::Infer {
@@ -146,7 +146,7 @@ impl Builder {
         let (mut operands, mut branches) = (vec![selector], Vec::new());
         for block in blocks {
             let captured = self.tape.borrow().captures(&[block]);
-            branches.push(self.tape.borrow_mut().emit("branch", Inputs::Tuple(&captured), block, true)?);
+            branches.push(self.tape.borrow_mut().emit("branch", InputPassing::Tuple(&captured), block, true)?);
             operands.push(self.tuple(&captured.iter().map(|&id| self.val(id)).collect::<Vec<_>>()));
         }
         let result = self.record(Op::Conditional { branches }, &operands, None)?;
@@ -162,17 +162,17 @@ impl Builder {
     /// Makes the whole tape a module, whose root is the tuple of `results`. Parameters that nothing reads are left out.
     pub fn finish_module<T>(&self, name: &str, parameters: &mut Vec<(T, Val)>, results: &[Val]) -> Result<Module> {
         self.status()?;
-        let block = self.close(Scope { start: ValId::new(0), effects: 0 }, results);
+        let block = self.close(TapeScope { start: ValId::new(0), effects: 0 }, results);
         let mut tape = self.tape.borrow_mut();
         let read = tape.reached(&[&block]);
         parameters.retain(|(_, parameter)| read.contains(&parameter.id));
         let inputs: Vec<ValId> = parameters.iter().map(|(_, parameter)| parameter.id).collect();
-        let entry = tape.emit("main", Inputs::Separate(&inputs), &block, true)?;
+        let entry = tape.emit("main", InputPassing::Separate(&inputs), &block, true)?;
         Ok(std::mem::take(&mut tape.computations).finish(name, entry))
     }
 
-    fn keep_if_effectful<'b>(&self, result: Val, blocks: impl IntoIterator<Item = &'b Block>) {
-        if blocks.into_iter().any(Block::has_effects) {
+    fn keep_if_effectful<'b>(&self, result: Val, blocks: impl IntoIterator<Item = &'b TapeBlock>) {
+        if blocks.into_iter().any(TapeBlock::has_effects) {
             self.keep(result);
         }
     }
@@ -180,12 +180,12 @@ impl Builder {
 
 impl Tape {
     /// The blocks' own values that their results and effects need.
-    fn reached(&self, blocks: &[&Block]) -> FxHashSet<ValId> {
+    fn reached(&self, blocks: &[&TapeBlock]) -> FxHashSet<ValId> {
         blocks.iter().flat_map(|block| self.ancestors(block.roots(), |id| id >= block.start)).collect()
     }
 
     /// The values from before the blocks that they read, except those that are cheaper to make again than to pass.
-    fn captures(&self, blocks: &[&Block]) -> Vec<ValId> {
+    fn captures(&self, blocks: &[&TapeBlock]) -> Vec<ValId> {
         let mut captured = FxHashSet::default();
         for block in blocks {
             self.ancestors(block.roots(), |id| {
@@ -210,7 +210,13 @@ impl Tape {
             })
     }
 
-    fn emit(&mut self, name: &str, inputs: Inputs, block: &Block, returns_tuple: bool) -> Result<ComputationId> {
+    fn emit(
+        &mut self,
+        name: &str,
+        inputs: InputPassing,
+        block: &TapeBlock,
+        returns_tuple: bool,
+    ) -> Result<ComputationId> {
         let body = self.computations.begin();
         let mut out = Emitter { tape: self, body, emitted: FxHashMap::default() };
         out.bind(inputs);
@@ -232,12 +238,12 @@ struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    fn bind(&mut self, inputs: Inputs) {
-        let (Inputs::Separate(ids) | Inputs::Tuple(ids)) = inputs;
+    fn bind(&mut self, inputs: InputPassing) {
+        let (InputPassing::Separate(ids) | InputPassing::Tuple(ids)) = inputs;
         let shapes = ids.iter().map(|&id| self.tape.entries[id].shape.clone());
         let bound = match inputs {
-            Inputs::Separate(_) => shapes.map(|shape| self.body.parameter(shape)).collect(),
-            Inputs::Tuple(_) => self.body.unpacked_parameter(shapes.collect()),
+            InputPassing::Separate(_) => shapes.map(|shape| self.body.parameter(shape)).collect(),
+            InputPassing::Tuple(_) => self.body.unpacked_parameter(shapes.collect()),
         };
         self.emitted.extend(ids.iter().copied().zip(bound));
     }

@@ -12,7 +12,7 @@ use crate::Result;
 /// The most elements that a value may have to count as shape arithmetic.
 const SMALL: usize = 64;
 
-type Values = SmallVec<[Value; 3]>;
+type FoldedValues = SmallVec<[Value; 3]>;
 
 /// Whether constant operands make the result constant. A loop of the user's may never end, so only the host runs one.
 pub(super) fn is_foldable(op: &Op, mode: Mode) -> bool {
@@ -38,7 +38,7 @@ impl Tape {
             && operands.iter().all(is_at_hand)
     }
 
-    fn values(&self, operands: &[ValId]) -> Values {
+    fn values(&self, operands: &[ValId]) -> FoldedValues {
         operands.iter().map(|&id| self.entries[id].value.clone()).collect()
     }
 
@@ -51,7 +51,7 @@ impl Tape {
         self.evaluate(op, values, shape)
     }
 
-    pub(super) fn evaluate(&self, op: &Op, mut operands: Values, shape: &Shape) -> Result<Value> {
+    pub(super) fn evaluate(&self, op: &Op, mut operands: FoldedValues, shape: &Shape) -> Result<Value> {
         if operands.iter().filter_map(Value::as_tensor).any(|tensor| tensor.dtype() == DType::String) {
             return strings::evaluate(&self.computations, op, &operands, shape);
         }

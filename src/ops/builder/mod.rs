@@ -30,7 +30,7 @@ use tpusim_tensor::spec::BinaryOp;
 use tpusim_tensor::{DType, Tensor};
 
 pub(crate) use self::elementwise::broadcast_dims;
-pub(crate) use self::emit::Block;
+pub(crate) use self::emit::TapeBlock;
 pub(crate) use self::extents::{Extent, Extents};
 pub(crate) use self::val::{IntoVal, Ints, Val, resolve_axis};
 use crate::graph::Name;
@@ -51,7 +51,7 @@ pub(crate) enum Mode {
     Infer,
 }
 
-struct Entry {
+struct TapeEntry {
     shape: Shape,
     /// `Absent` unless it has been computed.
     value: Value,
@@ -70,7 +70,7 @@ struct Recipe {
 
 #[derive(Default)]
 struct Tape {
-    entries: PrimaryMap<ValId, Entry>,
+    entries: PrimaryMap<ValId, TapeEntry>,
     computations: ModuleBuilder,
     reducers: Vec<(BinaryOp, DType, ComputationId)>,
     /// Entries that must run although no result reads them, in the computations that are still open.
@@ -86,7 +86,7 @@ struct Tape {
     sizes: FxHashSet<ValId>,
     /// As far as they have been asked for.
     ranges: FxHashMap<ValId, ranges::Ranges>,
-    arguments: arguments::Arguments,
+    arguments: arguments::ConsultedArguments,
 }
 
 pub(crate) struct Builder {
@@ -160,7 +160,7 @@ impl Builder {
 
     /// A value that comes from elsewhere: the parameter of a computation that is being built.
     pub fn placeholder(&self, shape: Shape) -> Val<'_> {
-        self.push(Entry { shape, value: Value::Absent, recipe: None, is_constant: false })
+        self.push(TapeEntry { shape, value: Value::Absent, recipe: None, is_constant: false })
     }
 
     /// Any HLO operation whose shape follows from its operands.
@@ -188,10 +188,10 @@ impl Builder {
     }
 
     fn literal(&self, shape: Shape, value: Value) -> Val<'_> {
-        self.push(Entry { shape, value, recipe: None, is_constant: true })
+        self.push(TapeEntry { shape, value, recipe: None, is_constant: true })
     }
 
-    fn push(&self, entry: Entry) -> Val<'_> {
+    fn push(&self, entry: TapeEntry) -> Val<'_> {
         Val { builder: self, id: self.tape.borrow_mut().entries.push(entry) }
     }
 
@@ -221,17 +221,17 @@ impl Tape {
         operands: SmallVec<[ValId; 4]>,
         stated: Option<&Shape>,
         mode: Mode,
-    ) -> Result<Entry> {
+    ) -> Result<TapeEntry> {
         let shape = self.infer_shape(&op, &operands, stated)?;
         let is_constant = fold::is_foldable(&op, mode) && operands.iter().all(|&id| self.entries[id].is_constant);
         if is_constant && (mode == Mode::Eager && !self.is_lazy || self.is_worth_folding(&operands, &shape)) {
             let value = self.apply(&op, &operands, &shape)?;
-            return Ok(Entry { shape, value, recipe: None, is_constant });
+            return Ok(TapeEntry { shape, value, recipe: None, is_constant });
         }
         if let Some(tensor) = self.known_part(&op, &operands, &shape) {
-            return Ok(Entry { shape, value: Value::Array(tensor), recipe: None, is_constant: true });
+            return Ok(TapeEntry { shape, value: Value::Array(tensor), recipe: None, is_constant: true });
         }
         let recipe = Some(Box::new(Recipe { op, operands, origin: self.origin.clone() }));
-        Ok(Entry { shape, value: Value::Absent, recipe, is_constant })
+        Ok(TapeEntry { shape, value: Value::Absent, recipe, is_constant })
     }
 }

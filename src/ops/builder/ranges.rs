@@ -19,7 +19,7 @@ pub(crate) struct Range {
 pub(super) type Ranges = SmallVec<[Range; 1]>;
 
 /// An element's range, from those of the operands at its place.
-type Rule<'r> = dyn Fn(&dyn Fn(usize) -> Range) -> Range + 'r;
+type RangeRule<'r> = dyn Fn(&dyn Fn(usize) -> Range) -> Range + 'r;
 
 const ANY: Range = Range { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
@@ -208,7 +208,8 @@ impl Tape {
         let recipe = entry.recipe.as_ref()?;
         let operand = |position: usize| &self.ranges[&recipe.operands[position]];
         let operand_type = |position: usize| Some(self.entries[recipe.operands[position]].shape.as_array()?.dtype);
-        let each = |rule: &Rule| Some((0..count).map(|index| rule(&|position| at(operand(position), index))).collect());
+        let each =
+            |rule: &RangeRule| Some((0..count).map(|index| rule(&|position| at(operand(position), index))).collect());
         match &recipe.op {
             &Op::Iota { dimension } => {
                 Some(smallvec![Range { low: 0.0, high: array.dims[dimension].max(1) as f64 - 1.0 }])

@@ -15,7 +15,7 @@ use crate::error::bail;
 
 type Computations = PrimaryMap<ComputationId, Computation>;
 
-type Words<'t> = IndexSet<&'t [u8], FxBuildHasher>;
+type Vocabulary<'t> = IndexSet<&'t [u8], FxBuildHasher>;
 
 const CODE: DType = DType::U64;
 
@@ -30,13 +30,13 @@ impl<'a> Val<'a> {
             return Ok(if self.dtype() == DType::Pred { self.convert(DType::U8) } else { self });
         }
         Ok(match self.known()? {
-            Some(tensor) => self.builder.constant(codes_of(&tensor, &mut Words::default())),
+            Some(tensor) => self.builder.constant(codes_of(&tensor, &mut Vocabulary::default())),
             None => self.builder.unknown(CODE, &self.dims()?),
         })
     }
 }
 
-fn codes_of<'t>(tensor: &'t Tensor, words: &mut Words<'t>) -> Tensor {
+fn codes_of<'t>(tensor: &'t Tensor, words: &mut Vocabulary<'t>) -> Tensor {
     let codes: Vec<u64> = tensor.strings().iter().map(|word| words.insert_full(word).0 as u64).collect();
     Tensor::from_slice(tensor.dims(), &codes)
 }
@@ -101,7 +101,7 @@ pub(super) fn evaluate(computations: &Computations, op: &Op, operands: &[Value],
         }
         _ => {}
     }
-    let mut words = Words::from_iter([&[][..]]);
+    let mut words = Vocabulary::from_iter([&[][..]]);
     let mut codes = Vec::new();
     for operand in operands {
         codes.push(match operand {

@@ -4,24 +4,24 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tpusim_hlo::Module;
 
-use super::Call;
+use super::ModuleCall;
 use crate::Result;
 use crate::graph::{Attr, Node};
 
 const MOST_KEPT: usize = 32;
 
-struct Entry {
+struct CachedModule {
     source: Weak<[u8]>,
-    call: Call,
+    call: ModuleCall,
     module: Arc<Module>,
 }
 
 /// The most recent is last. An entry goes once its graph has, at the next use of any.
-static TRANSLATED: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+static TRANSLATED: Mutex<Vec<CachedModule>> = Mutex::new(Vec::new());
 
 pub(super) fn get_or_translate(
     node: &Node,
-    call: &Call,
+    call: &ModuleCall,
     translate: impl FnOnce() -> Result<Module>,
 ) -> Result<Arc<Module>> {
     let Some(Attr::Bytes(bytes)) = node.attrs.find("module") else { return translate().map(Arc::new) };
@@ -33,6 +33,6 @@ pub(super) fn get_or_translate(
     if all.len() == MOST_KEPT {
         all.remove(0);
     }
-    all.push(Entry { source, call: call.clone(), module: module.clone() });
+    all.push(CachedModule { source, call: call.clone(), module: module.clone() });
     Ok(module)
 }

@@ -24,12 +24,12 @@ pub(crate) struct FunctionCompiler<'a> {
     pub compile: fn(&FunctionRef, &[Shape], FunctionCompiler<'_>) -> Result<Module>,
 }
 
-pub(super) struct Functions<'a> {
+pub(super) struct ListedFunctions<'a> {
     pub listed: &'a [&'a FunctionRef],
     pub around: Option<FunctionCompiler<'a>>,
 }
 
-impl Foreign for Functions<'_> {
+impl Foreign for ListedFunctions<'_> {
     fn function(&mut self, index: usize, arguments: &[Shape]) -> tpusim_hlo::Result<Module> {
         let (Some(function), Some(around)) = (self.listed.get(index), self.around) else {
             tpusim_hlo::bail!("it calls function {index} of a `function_list` of {}", self.listed.len());

@@ -12,7 +12,7 @@ use tpusim_hlo::{ArrayShape, InstrId, Module, Op, Shape};
 use tpusim_stablehlo::{Program, Request};
 
 pub(crate) use self::functions::FunctionCompiler;
-use self::functions::Functions;
+use self::functions::ListedFunctions;
 pub(crate) use self::platform::allow_any_platform;
 use super::{Context, Mode, OpDef, Val};
 use crate::error::bail;
@@ -27,7 +27,7 @@ pub(super) const OPS: &[OpDef] = &[OpDef::many(OP, call_module).product()];
 
 /// All that a translation depends on, besides the module and the functions that it calls.
 #[derive(Clone, PartialEq)]
-struct Call {
+struct ModuleCall {
     arguments: Vec<ArrayShape>,
     platform_index: Option<usize>,
     checks_shapes: bool,
@@ -38,7 +38,7 @@ fn call_module(cx: Context<'_>) -> Result<Vec<Val<'_>>> {
         bail!("it has a `dim_args_spec`, which TensorFlow has given up; convert the function again");
     }
     let inputs = cx.input_list(0..cx.input_count());
-    let call = Call {
+    let call = ModuleCall {
         arguments: inputs.iter().map(|input| input.array_shape()).collect::<Result<_>>()?,
         platform_index: platform::index(cx)?,
         // Shape inference tries sizes that no run has.
@@ -61,10 +61,10 @@ fn is_disabled(cx: Context, check: &str) -> Result<bool> {
 }
 
 /// A verified module whose entry takes the arrays, and gives a tuple of arrays.
-fn translate(cx: Context, call: &Call, functions: &[&FunctionRef]) -> Result<Module> {
-    let Call { arguments, platform_index, checks_shapes } = call.clone();
+fn translate(cx: Context, call: &ModuleCall, functions: &[&FunctionRef]) -> Result<Module> {
+    let ModuleCall { arguments, platform_index, checks_shapes } = call.clone();
     let limits = cx.compiler.map_or_else(Limits::default, |around| *around.limits);
-    let mut functions = Functions { listed: functions, around: cx.compiler };
+    let mut functions = ListedFunctions { listed: functions, around: cx.compiler };
     let mut checked = || -> Result<Module> {
         let foreign = Some(&mut functions as _);
         let request =

@@ -65,7 +65,7 @@ impl PartialOrd for Candidate {
     }
 }
 
-struct Rule {
+struct Suppression {
     most: usize,
     overlap_threshold: f32,
     score_threshold: f32,
@@ -73,7 +73,7 @@ struct Rule {
     sigma: f32,
 }
 
-impl Rule {
+impl Suppression {
     fn choose(&self, scores: impl Iterator<Item = f32>, overlap: impl Fn(usize, usize) -> f32) -> Vec<Candidate> {
         let candidates = scores.enumerate().map(|(index, score)| Candidate { index, score, compared: 0 });
         let mut queue: BinaryHeap<_> = candidates.filter(|candidate| candidate.score > self.score_threshold).collect();
@@ -118,7 +118,7 @@ fn suppress(call: &mut HostCall) -> Result<Values> {
     let optional = |input, default| {
         if input < call.inputs.len() { call.real(input).map(|value| value as f32) } else { Ok(default) }
     };
-    let rule = Rule {
+    let rule = Suppression {
         most: call.size(2)?,
         overlap_threshold: optional(3, call.node.attrs.optional("iou_threshold")?.unwrap_or(0.0))?,
         score_threshold: optional(4, f32::MIN)?,
@@ -167,7 +167,7 @@ fn combined(call: &mut HostCall) -> Result<Values> {
     let floats =
         |input| Ok::<Vec<f32>, crate::Error>(call.reals(input)?.into_iter().map(|value| value as f32).collect());
     let (boxes, scores, clips) = (floats(0)?, floats(1)?, call.attr::<bool>("clip_boxes")?);
-    let rule = Rule {
+    let rule = Suppression {
         most: call.size(2)?,
         overlap_threshold: call.real(4)? as f32,
         score_threshold: call.real(5)? as f32,

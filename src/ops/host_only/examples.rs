@@ -16,7 +16,7 @@ pub(in crate::ops) const OPS: &[OpDef] = &[
 ];
 
 /// What the attributes ask for. The keys come in this order too.
-struct Wanted {
+struct WantedFeatures {
     sparse: Vec<DType>,
     dense: Vec<Dense>,
     /// The types of the values and of the splits.
@@ -30,8 +30,8 @@ struct Dense {
     block: Dims,
 }
 
-impl Wanted {
-    fn of(node: &Node) -> Result<Wanted> {
+impl WantedFeatures {
+    fn of(node: &Node) -> Result<WantedFeatures> {
         let types = |name| Ok::<Vec<DType>, crate::Error>(node.attrs.optional(name)?.unwrap_or_default());
         let dense = |(dtype, shape): (DType, &PartialShape)| {
             let is_sequence = shape.0.as_ref().is_some_and(|dims| dims.first() == Some(&None));
@@ -46,7 +46,7 @@ impl Wanted {
                 _ => bail!("of a dense feature's shape, only the first size may be unknown, not as in {shape}"),
             }
         };
-        Ok(Wanted {
+        Ok(WantedFeatures {
             sparse: types("sparse_types")?,
             dense: types("Tdense")?
                 .into_iter()
@@ -59,7 +59,7 @@ impl Wanted {
 }
 
 fn parse_shape(cx: Context) -> Result<Vec<Val>> {
-    let (wanted, batch) = (Wanted::of(cx.node)?, cx.input(0).dims()?);
+    let (wanted, batch) = (WantedFeatures::of(cx.node)?, cx.input(0).dims()?);
     let mut all = Vec::new();
     let mut add = |dtype: DType, dims: &[usize]| shapes(cx, &[(dtype, dims)]).map(|shape| all.extend(shape));
     wanted.sparse.iter().try_for_each(|_| add(DType::S64, &[any_size(cx)?, batch.len() + 1]))?;
@@ -90,7 +90,7 @@ fn concatenated(column: &Column, dtype: DType) -> Result<Tensor> {
 }
 
 fn parse(call: &mut HostCall) -> Result<Values> {
-    let (wanted, records) = (Wanted::of(call.node)?, call.strings(0)?);
+    let (wanted, records) = (WantedFeatures::of(call.node)?, call.strings(0)?);
     let first_default = call.inputs.len().saturating_sub(wanted.dense.len());
     let keys = (2..first_default).map(|input| Ok(call.strings(input)?.strings())).collect::<Result<Vec<_>>>()?.concat();
     if records.rank() > 1 || keys.len() != wanted.sparse.len() + wanted.dense.len() + wanted.ragged.len() {

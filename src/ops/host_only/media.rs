@@ -68,7 +68,7 @@ fn decode(call: &mut HostCall) -> Result<Values> {
     outputs([Tensor::from_slice(image.dims(), &scaled).convert(dtype)])
 }
 
-fn jpeg_settings(call: &HostCall, channels: usize) -> Result<jpeg::Settings> {
+fn jpeg_settings(call: &HostCall, channels: usize) -> Result<jpeg::JpegSettings> {
     let attrs = &call.node.attrs;
     let ratio: usize = attrs.optional("ratio")?.unwrap_or(1);
     if channels == 4 {
@@ -76,7 +76,7 @@ fn jpeg_settings(call: &HostCall, channels: usize) -> Result<jpeg::Settings> {
     } else if ![1, 2, 4, 8].contains(&ratio) {
         bail!("`ratio` should be 1, 2, 4 or 8, not {ratio}");
     }
-    Ok(jpeg::Settings {
+    Ok(jpeg::JpegSettings {
         channels,
         ratio: ratio as u8,
         smooths_chroma: attrs.optional("fancy_upscaling")?.unwrap_or(true),

@@ -27,7 +27,7 @@ pub(in crate::ops) const OPS: &[OpDef] = &[
 ];
 
 /// An element's number and its bytes. Integers sort by the one, and strings by the other.
-type Label<'a> = (i64, &'a [u8]);
+type SortKey<'a> = (i64, &'a [u8]);
 
 /// The stretches of a tensor along its last dimension.
 struct Rows<'a> {
@@ -36,7 +36,7 @@ struct Rows<'a> {
     /// The other dimensions.
     dims: Vec<usize>,
     /// By their coordinates, those that are not empty.
-    labels: BTreeMap<Vec<usize>, Vec<Label<'a>>>,
+    labels: BTreeMap<Vec<usize>, Vec<SortKey<'a>>>,
 }
 
 impl<'a> Rows<'a> {
@@ -64,11 +64,11 @@ impl<'a> Rows<'a> {
         Ok(Rows { input, dims, labels })
     }
 
-    fn row(&self, point: &[usize]) -> &[Label<'a>] {
+    fn row(&self, point: &[usize]) -> &[SortKey<'a>] {
         self.labels.get(point).map_or(&[], Vec::as_slice)
     }
 
-    fn set(&self, point: &[usize]) -> BTreeSet<Label<'a>> {
+    fn set(&self, point: &[usize]) -> BTreeSet<SortKey<'a>> {
         self.row(point).iter().copied().collect()
     }
 }

@@ -38,7 +38,7 @@ pub(in crate::ops) const OPS: &[OpDef] = &[
 type Cell = Box<[u8]>;
 
 #[derive(Debug)]
-pub(crate) struct Table {
+pub(crate) struct LookupTable {
     key_type: DType,
     value_type: DType,
     value_dims: Dims,
@@ -50,7 +50,7 @@ pub(crate) struct Table {
     entries: IndexMap<Cell, Vec<Cell>>,
 }
 
-impl Table {
+impl LookupTable {
     fn width(&self) -> usize {
         self.value_dims.iter().product()
     }
@@ -127,7 +127,7 @@ fn create(call: &mut HostCall) -> Result<Values> {
             _ => bail!("tpusim supports only tables whose keys are scalars"),
         };
         let is_mutable = node.op.contains("Mutable");
-        *handle.lock() = Resource::Table(Box::new(Table {
+        *handle.lock() = Resource::Table(Box::new(LookupTable {
             key_type: call.attr("key_dtype")?,
             value_type,
             value_dims,
@@ -141,7 +141,7 @@ fn create(call: &mut HostCall) -> Result<Values> {
 }
 
 /// Runs `action` on the table that is the first input.
-fn with_table(call: &HostCall, action: impl FnOnce(&mut Table) -> Result<Vec<Tensor>>) -> Result<Values> {
+fn with_table(call: &HostCall, action: impl FnOnce(&mut LookupTable) -> Result<Vec<Tensor>>) -> Result<Values> {
     let handle = call.handle(0)?;
     match &mut *handle.lock() {
         Resource::Table(table) => outputs(action(table)?),
@@ -149,7 +149,7 @@ fn with_table(call: &HostCall, action: impl FnOnce(&mut Table) -> Result<Vec<Ten
     }
 }
 
-fn change(call: &HostCall, action: impl FnOnce(&mut Table) -> Result<()>) -> Result<Values> {
+fn change(call: &HostCall, action: impl FnOnce(&mut LookupTable) -> Result<()>) -> Result<Values> {
     with_table(call, |table| action(table).map(|()| Vec::new()))
 }
 
@@ -157,7 +157,7 @@ fn import(call: &mut HostCall) -> Result<Values> {
     change(call, |table| table.import(call.tensor(1)?, call.tensor(2)?))
 }
 
-fn mutate(call: &HostCall, action: impl FnOnce(&mut Table) -> Result<()>) -> Result<Values> {
+fn mutate(call: &HostCall, action: impl FnOnce(&mut LookupTable) -> Result<()>) -> Result<Values> {
     change(call, |table| if table.is_mutable { action(table) } else { bail!("a static table can't be changed") })
 }
 

@@ -3,11 +3,11 @@
 use tpusim_tensor::DType;
 
 use super::variants::{sum_of, zeros_of};
-use super::{AnyList, Element, Room, concat, create, index_of, make_room, open, split};
+use super::{AnyList, ElementInfo, Room, concat, create, index_of, make_room, open, split};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Name, PartialShape, Type};
-use crate::ops::item::Kind;
+use crate::ops::item::GroupKind;
 use crate::ops::{CellRef, Context, Handle, Item, OpDef, Resource, Val, Value};
 
 pub(in crate::ops) const OPS: &[OpDef] = &[
@@ -67,7 +67,7 @@ fn with_list<'a, T>(cx: Context<'a>, action: impl FnOnce(&mut AnyList<'a>, Write
             result
         }
         Item::Cell(cell) => {
-            let Item::Group(Kind::Tuple, parts) = cx.trace()?.cell(*cell) else { bail!("expected a TensorArray") };
+            let Item::Group(GroupKind::Tuple, parts) = cx.trace()?.cell(*cell) else { bail!("expected a TensorArray") };
             let mut parts = parts.to_vec();
             parts.resize(parts.len().max(cell.part + 1), Item::Blank);
             if matches!(parts[cell.part], Item::Blank) {
@@ -89,13 +89,13 @@ fn flow(cx: Context) -> Val {
     cx.input(cx.input_count().saturating_sub(1))
 }
 
-fn element(cx: Context, dtype: &str) -> Result<Element> {
+fn element(cx: Context, dtype: &str) -> Result<ElementInfo> {
     let shape = cx.node.attrs.optional::<&PartialShape>("element_shape")?.cloned().unwrap_or_default();
-    Ok(Element { dtype: cx.attr(dtype)?, shape })
+    Ok(ElementInfo { dtype: cx.attr(dtype)?, shape })
 }
 
-fn like(value: Val, dims: &[usize]) -> Element {
-    Element { dtype: Type::Tensor(value.dtype()), shape: PartialShape::known(dims) }
+fn like(value: Val, dims: &[usize]) -> ElementInfo {
+    ElementInfo { dtype: Type::Tensor(value.dtype()), shape: PartialShape::known(dims) }
 }
 
 fn new_array(cx: Context) -> Result<Vec<Item>> {
@@ -142,7 +142,7 @@ fn gather(cx: Context) -> Result<Val> {
 fn concat_array(cx: Context) -> Result<Vec<Val>> {
     let rest = cx.attr::<&PartialShape>("element_shape_except0")?.0.as_ref();
     let shape = PartialShape(rest.map(|rest| [None].iter().chain(rest).copied().collect()));
-    with_list(cx, |list, _| concat(cx, &**list, &Element { dtype: cx.attr("dtype")?, shape }, &[]))
+    with_list(cx, |list, _| concat(cx, &**list, &ElementInfo { dtype: cx.attr("dtype")?, shape }, &[]))
 }
 
 fn store<'a>(list: &mut AnyList<'a>, writes: Writes, index: Val<'a>, value: Val<'a>) -> Result<()> {

@@ -7,17 +7,17 @@ use std::rc::Rc;
 use tpusim_tensor::Dims;
 use tpusim_tensor::spec::{GatherDims, Padding, ScatterDims};
 
-use super::{Element, List, Room, index_of, known_ints, known_length};
+use super::{ElementInfo, List, Room, index_of, known_ints, known_length};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::PartialShape;
-use crate::ops::item::{Kind, ListKind};
+use crate::ops::item::{GroupKind, ListKind};
 use crate::ops::{Builder, Context, Item, Val, padded};
 
 /// For shape inference, the most elements that a list without a bound is imagined to have.
 const IMAGINED_CAPACITY: usize = 8;
 
-pub(super) struct Buffer<'a> {
+pub(super) struct ListBuffer<'a> {
     builder: &'a Builder,
     kind: ListKind,
     length: Val<'a>,
@@ -25,8 +25,8 @@ pub(super) struct Buffer<'a> {
     elements: Item,
 }
 
-impl<'a> Buffer<'a> {
-    pub fn new(cx: Context<'a>, element: &Element, room: Room<'a>) -> Buffer<'a> {
+impl<'a> ListBuffer<'a> {
+    pub fn new(cx: Context<'a>, element: &ElementInfo, room: Room<'a>) -> ListBuffer<'a> {
         let imagined = || cx.size_from_data(IMAGINED_CAPACITY).unwrap_or(0);
         let (length, capacity) = match room {
             Room::UpTo(capacity, _) => (capacity, capacity),
@@ -42,12 +42,12 @@ impl<'a> Buffer<'a> {
             _ => (index_of(cx.builder, length), false),
         };
         let kind = ListKind { capacity, is_full, is_bounded, element_shape: element.shape.clone() };
-        Buffer { builder: cx.builder, kind, length, elements: Item::Blank }.with_declared_elements(element)
+        ListBuffer { builder: cx.builder, kind, length, elements: Item::Blank }.with_declared_elements(element)
     }
 
-    pub fn open(builder: &'a Builder, item: &Item) -> Option<Buffer<'a>> {
-        let Item::Group(Kind::List(kind), parts) = item else { return None };
-        Some(Buffer {
+    pub fn open(builder: &'a Builder, item: &Item) -> Option<ListBuffer<'a>> {
+        let Item::Group(GroupKind::List(kind), parts) = item else { return None };
+        Some(ListBuffer {
             builder,
             kind: (**kind).clone(),
             length: parts[0].tensor(builder).ok()?,
@@ -55,13 +55,13 @@ impl<'a> Buffer<'a> {
         })
     }
 
-    fn with_declared_elements(mut self, element: &Element) -> Buffer<'a> {
+    fn with_declared_elements(mut self, element: &ElementInfo) -> ListBuffer<'a> {
         self.elements = self.written(element).unwrap_or(Item::Blank);
         self
     }
 
     /// The elements, as zeros if none has been written.
-    fn written(&self, element: &Element) -> Result<Item> {
+    fn written(&self, element: &ElementInfo) -> Result<Item> {
         match self.elements {
             Item::Blank => Ok(self.zeros_for(&element.unwritten(self.builder, &self.kind.element_shape)?)),
             _ => Ok(self.elements.clone()),
@@ -109,7 +109,7 @@ impl<'a> Buffer<'a> {
     }
 }
 
-impl<'a> List<'a> for Buffer<'a> {
+impl<'a> List<'a> for ListBuffer<'a> {
     fn length(&self) -> Val<'a> {
         match self.kind {
             ListKind { is_full: true, capacity, .. } => index_of(self.builder, capacity),
@@ -125,13 +125,13 @@ impl<'a> List<'a> for Buffer<'a> {
         PartialShape(Some(extents[1..].iter().map(|extent| extent.is_fixed().then_some(extent.bound)).collect()))
     }
 
-    fn get(&self, index: Val<'a>, element: &Element) -> Result<Item> {
+    fn get(&self, index: Val<'a>, element: &ElementInfo) -> Result<Item> {
         self.check_room()?;
         Ok(self.written(element)?.map(self.builder, &mut |buffer| {
             self.builder.attempt(|| {
                 let dims = buffer.dims()?;
                 Ok(buffer
-                    .dynamic_slice(&Buffer::corner(index, dims.len()), &prefixed(1, &dims[1..]))
+                    .dynamic_slice(&ListBuffer::corner(index, dims.len()), &prefixed(1, &dims[1..]))
                     .reshape(&dims[1..]))
             })
         }))
@@ -143,7 +143,7 @@ impl<'a> List<'a> for Buffer<'a> {
         let builder = self.builder;
         let rows = item.fitted(builder, &self.element_form())?.leaves(builder);
         let update = |(buffer, row): (Val<'a>, Val<'a>)| {
-            Ok(buffer.dynamic_update_slice(row.expand_dims(0), &Buffer::corner(index, buffer.rank()?)))
+            Ok(buffer.dynamic_update_slice(row.expand_dims(0), &ListBuffer::corner(index, buffer.rank()?)))
         };
         let updated: Vec<Val> =
             self.elements.leaves(builder).into_iter().zip(rows).map(update).collect::<Result<_>>()?;
@@ -160,7 +160,7 @@ impl<'a> List<'a> for Buffer<'a> {
         Ok(())
     }
 
-    fn pop(&mut self, element: &Element) -> Result<Item> {
+    fn pop(&mut self, element: &ElementInfo) -> Result<Item> {
         (self.length, self.kind.is_full) = (self.length() - 1, false);
         self.get(self.length, element)
     }
@@ -177,7 +177,7 @@ impl<'a> List<'a> for Buffer<'a> {
     }
 
     /// If pushes and pops leave the length unknown, this is the whole buffer, as in XLA.
-    fn stack(&self, element: &Element) -> Result<Val<'a>> {
+    fn stack(&self, element: &ElementInfo) -> Result<Val<'a>> {
         let buffer = self.written(element)?.tensor(self.builder)?;
         if self.kind.is_bounded {
             return Ok(buffer.with_extent(0, crate::ops::Extent::up_to(self.length, self.kind.capacity)?));
@@ -185,7 +185,7 @@ impl<'a> List<'a> for Buffer<'a> {
         Ok(known_length(self)?.map_or(buffer, |length| buffer.slice_axis(0, 0..length)))
     }
 
-    fn gather(&self, indices: Val<'a>, element: &Element) -> Result<Val<'a>> {
+    fn gather(&self, indices: Val<'a>, element: &ElementInfo) -> Result<Val<'a>> {
         let buffer = self.written(element)?.tensor(self.builder)?;
         if self.names_all(indices)? {
             return Ok(buffer);
@@ -230,7 +230,7 @@ impl<'a> List<'a> for Buffer<'a> {
     }
 
     fn into_item(self: Box<Self>) -> Item {
-        Item::Group(Kind::List(Rc::new(self.kind)), [self.length.into(), self.elements].into())
+        Item::Group(GroupKind::List(Rc::new(self.kind)), [self.length.into(), self.elements].into())
     }
 }
 

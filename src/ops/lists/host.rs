@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tpusim_tensor::Dims;
 
-use super::{Element, List, Room, index_of, known_ints};
+use super::{ElementInfo, List, Room, index_of, known_ints};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{PartialShape, Type};
@@ -41,7 +41,7 @@ pub(super) struct Vector<'a> {
 }
 
 impl<'a> Vector<'a> {
-    pub fn new(builder: &'a Builder, element: &Element, room: Room) -> Result<Vector<'a>> {
+    pub fn new(builder: &'a Builder, element: &ElementInfo, room: Room) -> Result<Vector<'a>> {
         let (length, max_length) = match room {
             Room::Reserved(length) | Room::UpTo(length, _) => (length, None),
             Room::Empty(max_length) => (0, max_length),
@@ -71,7 +71,7 @@ impl<'a> Vector<'a> {
         indices.into_iter().map(position).collect()
     }
 
-    fn read(&self, position: usize, element: &Element) -> Result<Item> {
+    fn read(&self, position: usize, element: &ElementInfo) -> Result<Item> {
         match &self.list.elements[position] {
             Value::Nothing => self.completed(element).unwritten(self.builder, &self.list.element_shape),
             value => Item::from_value(self.builder, value.clone()),
@@ -79,10 +79,10 @@ impl<'a> Vector<'a> {
     }
 
     /// What neither the op nor the list says of the elements' shape, a written one does.
-    fn completed(&self, element: &Element) -> Element {
+    fn completed(&self, element: &ElementInfo) -> ElementInfo {
         let written = || self.list.elements.iter().find_map(Value::dims).map(Dims::from_slice);
         let dims = element.dims(&self.list.element_shape).or_else(written);
-        Element {
+        ElementInfo {
             dtype: element.dtype,
             shape: dims.map_or_else(|| element.shape.clone(), |dims| PartialShape::known(&dims)),
         }
@@ -106,7 +106,7 @@ impl<'a> Vector<'a> {
         }
     }
 
-    fn stacked(&self, positions: impl Iterator<Item = usize>, element: &Element) -> Result<Val<'a>> {
+    fn stacked(&self, positions: impl Iterator<Item = usize>, element: &ElementInfo) -> Result<Val<'a>> {
         let element = &self.completed(element);
         let rows = positions.map(|position| self.read(position, element)?.tensor(self.builder));
         let rows: Vec<Val> = rows.collect::<Result<_>>()?;
@@ -133,7 +133,7 @@ impl<'a> List<'a> for Vector<'a> {
         self.list.element_shape.clone()
     }
 
-    fn get(&self, index: Val<'a>, element: &Element) -> Result<Item> {
+    fn get(&self, index: Val<'a>, element: &ElementInfo) -> Result<Item> {
         self.read(self.position(index)?, element)
     }
 
@@ -150,7 +150,7 @@ impl<'a> List<'a> for Vector<'a> {
         self.write(length, item)
     }
 
-    fn pop(&mut self, element: &Element) -> Result<Item> {
+    fn pop(&mut self, element: &ElementInfo) -> Result<Item> {
         let Some(last) = self.list.elements.len().checked_sub(1) else { bail!("it pops from an empty list") };
         let item = self.read(last, element)?;
         self.elements_mut().pop();
@@ -165,11 +165,11 @@ impl<'a> List<'a> for Vector<'a> {
         Ok(())
     }
 
-    fn stack(&self, element: &Element) -> Result<Val<'a>> {
+    fn stack(&self, element: &ElementInfo) -> Result<Val<'a>> {
         self.stacked(0..self.list.elements.len(), element)
     }
 
-    fn gather(&self, indices: Val<'a>, element: &Element) -> Result<Val<'a>> {
+    fn gather(&self, indices: Val<'a>, element: &ElementInfo) -> Result<Val<'a>> {
         self.stacked(self.positions(indices)?.into_iter(), element)
     }
 

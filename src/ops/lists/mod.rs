@@ -13,7 +13,7 @@ use tpusim_tensor::Dims;
 
 pub(crate) use self::arrays::HostArray;
 pub(super) use self::arrays::OPS as ARRAY_OPS;
-use self::device::Buffer;
+use self::device::ListBuffer;
 pub(crate) use self::host::HostList;
 use self::host::Vector;
 pub(super) use self::tensor_lists::OPS as LIST_OPS;
@@ -29,25 +29,25 @@ trait List<'a> {
     /// An `s32` scalar.
     fn length(&self) -> Val<'a>;
     fn element_shape(&self) -> PartialShape;
-    fn get(&self, index: Val<'a>, element: &Element) -> Result<Item>;
+    fn get(&self, index: Val<'a>, element: &ElementInfo) -> Result<Item>;
     fn set(&mut self, index: Val<'a>, item: &Item) -> Result<()>;
     fn push(&mut self, item: &Item) -> Result<()>;
-    fn pop(&mut self, element: &Element) -> Result<Item>;
+    fn pop(&mut self, element: &ElementInfo) -> Result<Item>;
     fn resize(&mut self, length: usize) -> Result<()>;
     /// All elements, along a new first dimension.
-    fn stack(&self, element: &Element) -> Result<Val<'a>>;
-    fn gather(&self, indices: Val<'a>, element: &Element) -> Result<Val<'a>>;
+    fn stack(&self, element: &ElementInfo) -> Result<Val<'a>>;
+    fn gather(&self, indices: Val<'a>, element: &ElementInfo) -> Result<Val<'a>>;
     fn scatter(&mut self, indices: Val<'a>, rows: Val<'a>) -> Result<()>;
     fn into_item(self: Box<Self>) -> Item;
 }
 
 /// What an op is told of a list's elements.
-struct Element {
+struct ElementInfo {
     dtype: Type,
     shape: PartialShape,
 }
 
-impl Element {
+impl ElementInfo {
     /// The dimensions, from what the op and the list know together.
     fn dims(&self, declared: &PartialShape) -> Option<Dims> {
         match (&self.shape.0, &declared.0) {
@@ -87,10 +87,10 @@ impl<'a> From<super::Extent<'a>> for Room<'a> {
     }
 }
 
-fn create<'a>(cx: Context<'a>, element: &Element, room: Room<'a>) -> Result<AnyList<'a>> {
+fn create<'a>(cx: Context<'a>, element: &ElementInfo, room: Room<'a>) -> Result<AnyList<'a>> {
     Ok(match cx.builder.mode() {
         Mode::Eager => Box::new(Vector::new(cx.builder, element, room)?),
-        _ => Box::new(Buffer::new(cx, element, room)),
+        _ => Box::new(ListBuffer::new(cx, element, room)),
     })
 }
 
@@ -98,7 +98,7 @@ fn create<'a>(cx: Context<'a>, element: &Element, room: Room<'a>) -> Result<AnyL
 fn open<'a>(builder: &'a Builder, item: &Item) -> Result<AnyList<'a>> {
     let list: Option<AnyList> = match item {
         Item::HostList(list) => Vector::open(builder, list.take()).map(|list| Box::new(list) as _),
-        _ => Buffer::open(builder, item).map(|list| Box::new(list) as _),
+        _ => ListBuffer::open(builder, item).map(|list| Box::new(list) as _),
     };
     list.ok_or_else(|| Error::invalid(format!("expected a list, not {}", item.kind())))
 }
@@ -129,7 +129,7 @@ fn make_room<'a>(list: &mut dyn List<'a>, indices: Val<'a>) -> Result<()> {
 fn concat<'a>(
     cx: Context<'a>,
     list: &dyn List<'a>,
-    element: &Element,
+    element: &ElementInfo,
     leading: &[Option<i64>],
 ) -> Result<Vec<Val<'a>>> {
     let builder = cx.builder;
@@ -139,7 +139,7 @@ fn concat<'a>(
         if let Some(first @ None) = shape.0.as_mut().and_then(|sizes| sizes.first_mut()) {
             *first = leading.get(index).and_then(|&size| size?.try_into().ok());
         }
-        list.get(index_of(builder, index), &Element { dtype: element.dtype, shape })?.tensor(builder)
+        list.get(index_of(builder, index), &ElementInfo { dtype: element.dtype, shape })?.tensor(builder)
     };
     let parts: Vec<Val> = (0..length).map(part).collect::<Result<_>>()?;
     let sizes: Vec<usize> = parts.iter().map(|part| Ok(part.dims()?[part.axis(0)?])).collect::<Result<_>>()?;

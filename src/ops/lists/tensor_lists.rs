@@ -2,7 +2,7 @@
 
 use tpusim_tensor::DType;
 
-use super::{AnyList, Element, Room, concat, create, index_of, known_length, make_room, open, split};
+use super::{AnyList, ElementInfo, Room, concat, create, index_of, known_length, make_room, open, split};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::PartialShape;
@@ -49,13 +49,13 @@ fn changed<'a>(mut list: AnyList<'a>, change: impl FnOnce(&mut AnyList<'a>) -> R
 
 /// The input `shape` holds -1 for a size that is not known, or is the scalar -1 for a rank that is not. It is only a
 /// hint, so what cannot be computed of it counts as not known too.
-fn element(cx: Context, shape: usize) -> Result<Element> {
+fn element(cx: Context, shape: usize) -> Result<ElementInfo> {
     let sizes = match cx.item(shape)?.tensor(cx.builder) {
         Ok(sizes) if sizes.rank()? == 1 && sizes.dtype().is_integer() => Some(sizes.elements_compiled_in()?),
         _ => None,
     };
     let sizes = sizes.map(|sizes| sizes.into_iter().map(|size| size?.try_into().ok()).collect());
-    Ok(Element { dtype: cx.attr("element_dtype")?, shape: PartialShape(sizes) })
+    Ok(ElementInfo { dtype: cx.attr("element_dtype")?, shape: PartialShape(sizes) })
 }
 
 fn empty(cx: Context) -> Result<Vec<Item>> {
@@ -131,7 +131,7 @@ fn stack(cx: Context) -> Result<Val> {
 
 fn concat_list(cx: Context) -> Result<Vec<Val>> {
     let element = match cx.node.attrs.optional::<&PartialShape>("element_shape")? {
-        Some(shape) => Element { dtype: cx.attr("element_dtype")?, shape: shape.clone() },
+        Some(shape) => ElementInfo { dtype: cx.attr("element_dtype")?, shape: shape.clone() },
         None => element(cx, 1)?,
     };
     let leading = if cx.input_count() > 2 { cx.input(2).known_elements()? } else { Vec::new() };

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{PartialShape, Type};
-use crate::ops::item::Kind;
+use crate::ops::item::GroupKind;
 use crate::ops::{Builder, Context, Item, Mode, OpDef, Val, Value, padded};
 
 pub(in crate::ops) const OPS: &[OpDef] = &OpDef::all_bounded([
@@ -15,7 +15,7 @@ pub(in crate::ops) const OPS: &[OpDef] = &OpDef::all_bounded([
 
 fn optional<'a>(cx: Context<'a>) -> Result<(Val<'a>, &'a Item)> {
     match cx.item(0)? {
-        Item::Group(Kind::Optional, parts) => Ok((parts[0].tensor(cx.builder)?, &parts[1])),
+        Item::Group(GroupKind::Optional, parts) => Ok((parts[0].tensor(cx.builder)?, &parts[1])),
         other => bail!("expected an optional, not {}", other.kind()),
     }
 }
@@ -56,7 +56,7 @@ pub(in crate::ops) fn add_n(cx: Context) -> Result<Vec<Item>> {
 pub(super) fn zeros_of(builder: &Builder, item: &Item) -> Result<Item> {
     match item {
         Item::Tensor(id) => Ok(builder.val(*id).zeros_like().into()),
-        Item::Group(Kind::Bounded(_), parts) => {
+        Item::Group(GroupKind::Bounded(_), parts) => {
             Ok(item.with_leaves(builder, &mut [parts[0].tensor(builder)?.zeros_like()].into_iter()))
         }
         Item::Group(kind, parts) => {
@@ -102,6 +102,6 @@ pub(super) fn sum_of(builder: &Builder, a: &Item, b: &Item) -> Result<Item> {
 }
 
 /// Whether a part describes its group, as a length does, and is not among its contents.
-fn is_header(kind: &Kind, part: usize) -> bool {
-    part == 0 && *kind != Kind::Tuple
+fn is_header(kind: &GroupKind, part: usize) -> bool {
+    part == 0 && *kind != GroupKind::Tuple
 }

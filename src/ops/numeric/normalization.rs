@@ -19,14 +19,14 @@ pub(in crate::ops) const OPS: &[OpDef] = &OpDef::all_bounded([
 ]);
 
 /// Goes between an array and vectors that have an element for each of its channels.
-struct Channels {
+struct PerChannel {
     dims: Dims,
     layout: Layout,
 }
 
-impl Channels {
-    fn of(cx: Context, x: Val) -> Result<Channels> {
-        Ok(Channels { dims: x.dims()?, layout: Layout::of(cx, x.rank()?)? })
+impl PerChannel {
+    fn of(cx: Context, x: Val) -> Result<PerChannel> {
+        Ok(PerChannel { dims: x.dims()?, layout: Layout::of(cx, x.rank()?)? })
     }
 
     fn input<'a>(&self, cx: Context<'a>, input: usize, what: &str) -> Result<Val<'a>> {
@@ -49,7 +49,7 @@ impl Channels {
 
 /// The result, the running mean and variance, and the mean and variance that the gradient needs.
 fn batch_norm(cx: Context) -> Result<Vec<Val>> {
-    let channels = Channels::of(cx, cx.input(0))?;
+    let channels = PerChannel::of(cx, cx.input(0))?;
     let (scale, offset) = (channels.input(cx, 1, "the scale")?, channels.input(cx, 2, "the offset")?);
     let (x, is_training) = (cx.input(0).convert(scale.dtype()), cx.attr("is_training")?);
     let count = channels.count(x)?;
@@ -75,7 +75,7 @@ fn batch_norm(cx: Context) -> Result<Vec<Val>> {
 
 /// The gradients of the input, the scale and the offset, and two outputs that nothing reads.
 fn batch_norm_gradient(cx: Context) -> Result<Vec<Val>> {
-    let channels = Channels::of(cx, cx.input(1))?;
+    let channels = PerChannel::of(cx, cx.input(1))?;
     let scale = channels.input(cx, 2, "the scale")?;
     let (mean, variance) = (channels.input(cx, 3, "the mean")?, channels.input(cx, 4, "the variance")?);
     let [dy, x] = cx.inputs().map(|input: Val| input.convert(scale.dtype()));

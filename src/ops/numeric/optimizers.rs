@@ -48,14 +48,15 @@ pub(in crate::ops) const OPS: &[OpDef] = optimizers! {
 };
 
 /// Gives `V` variables their new values, from their old ones, the gradient and `S` scalars.
-type Rule<'r, 'a, const V: usize, const S: usize> = &'r dyn Fn([Val<'a>; V], Val<'a>, [Val<'a>; S]) -> [Val<'a>; V];
+type UpdateRule<'r, 'a, const V: usize, const S: usize> =
+    &'r dyn Fn([Val<'a>; V], Val<'a>, [Val<'a>; S]) -> [Val<'a>; V];
 
 /// The variables are the first inputs, and the gradient comes after `scalars_before` of the scalars. In a sparse op
 /// the gradient's row numbers follow it.
 fn apply<'a, const V: usize, const S: usize>(
     cx: Context<'a>,
     scalars_before: usize,
-    rule: Rule<'_, 'a, V, S>,
+    rule: UpdateRule<'_, 'a, V, S>,
 ) -> Result<()> {
     let (at, is_sparse) = (V + scalars_before, cx.input_count() > V + S + 1);
     cx.update(|variables: [Val; V]| {

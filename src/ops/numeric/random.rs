@@ -10,7 +10,7 @@ use tpusim_tensor::spec::BinaryOp;
 use super::common::{bits_type, mantissa_bits, product, result_dims};
 use super::generator::{COUNTS_PER_VALUE, Generator, heeded_seeds};
 use super::reductions::running_sum;
-use super::sorting::{Side, search};
+use super::sorting::{AmongEquals, search};
 use super::xla_random;
 use crate::Result;
 use crate::error::bail;
@@ -201,7 +201,7 @@ fn multinomial<'a>(cx: Context<'a>, generator: &Generator<'a>) -> Result<Val<'a>
     let cumulative = running_sum((logits - logits.reduce_keeping(BinaryOp::Maximum, &[1])).exp(), 1)?;
     let points =
         draw_units(generator, DType::F64, &[batch, cx.size(1)?])? * cumulative.slice_axis(1, classes - 1..classes);
-    Ok(search(cumulative, points, Side::After)?.convert(cx.attr_or("output_dtype", DType::S64)?))
+    Ok(search(cumulative, points, AmongEquals::After)?.convert(cx.attr_or("output_dtype", DType::S64)?))
 }
 
 /// Without seeds to heed, it sorts the rows by random keys, as XLA does.

@@ -56,12 +56,12 @@ impl<'a> Span<'a> {
 
 /// A span for each dimension of an array, and the shape that the elements within them are given.
 #[derive(Default)]
-pub(super) struct Region<'a> {
+pub(super) struct Subarray<'a> {
     spans: SmallVec<[Span<'a>; 4]>,
     result: Extents<'a>,
 }
 
-impl<'a> Region<'a> {
+impl<'a> Subarray<'a> {
     /// A dimension that doesn't stay is left out of the result.
     pub fn push(&mut self, span: Span<'a>, stays: bool) {
         self.result.extend(stays.then(|| span.count()));

@@ -30,14 +30,14 @@ pub(in crate::ops) const OPS: &[OpDef] = &[
 
 /// One axis of an image, before and after.
 #[derive(Clone, Copy)]
-struct Axis {
+struct ResizedAxis {
     /// 1 for the height, 2 for the width.
     number: usize,
     old: usize,
     new: usize,
 }
 
-type Method = fn(Context, Axis) -> Result<Taps>;
+type Interpolation = fn(Context, ResizedAxis) -> Result<Taps>;
 
 /// For each new pixel, the old pixels that it is made of and their weights; both are `[new, taps]`.
 struct Taps {
@@ -47,7 +47,7 @@ struct Taps {
 
 impl Taps {
     /// `of_pixel` fills in the weights of consecutive pixels, and gives the first. Those outside become the edge.
-    fn new(axis: Axis, count: usize, of_pixel: impl Fn(f32, &mut [f32]) -> i64) -> Result<Taps> {
+    fn new(axis: ResizedAxis, count: usize, of_pixel: impl Fn(f32, &mut [f32]) -> i64) -> Result<Taps> {
         let dims = [axis.new, count];
         Tensor::checked_bytes(DType::S64, &dims)?;
         let (mut pixels, mut weights) = (Vec::new(), vec![0.0; axis.new * count]);
@@ -81,14 +81,14 @@ fn new_size(cx: Context) -> Result<[usize; 2]> {
     Ok([size[0], size[1]])
 }
 
-fn both_axes(old: [usize; 2], new: [usize; 2]) -> Result<[Axis; 2]> {
+fn both_axes(old: [usize; 2], new: [usize; 2]) -> Result<[ResizedAxis; 2]> {
     if old.contains(&0) || new.contains(&0) {
         bail!("cannot resize from {old:?} to {new:?}: an image must have pixels");
     }
-    Ok([0, 1].map(|which| Axis { number: which + 1, old: old[which], new: new[which] }))
+    Ok([0, 1].map(|which| ResizedAxis { number: which + 1, old: old[which], new: new[which] }))
 }
 
-fn resize<'a>(cx: Context<'a>, images: Val<'a>, method: Method) -> Result<Val<'a>> {
+fn resize<'a>(cx: Context<'a>, images: Val<'a>, method: Interpolation) -> Result<Val<'a>> {
     let [_, height, width, _] = images.dims_of_rank()?;
     both_axes([height, width], new_size(cx)?)?.into_iter().try_fold(images, |images, axis| {
         let taps = method(cx, axis)?;
@@ -98,7 +98,7 @@ fn resize<'a>(cx: Context<'a>, images: Val<'a>, method: Method) -> Result<Val<'a
     })
 }
 
-fn gradient<'a>(cx: Context<'a>, gradient: Val<'a>, old: [usize; 2], method: Method) -> Result<Val<'a>> {
+fn gradient<'a>(cx: Context<'a>, gradient: Val<'a>, old: [usize; 2], method: Interpolation) -> Result<Val<'a>> {
     let [_, height, width, _] = gradient.dims_of_rank()?;
     both_axes(old, [height, width])?.into_iter().try_fold(gradient, |gradient, axis| {
         let (taps, mut swap) = (method(cx, axis)?, [0, 1, 2, 3]);
@@ -112,7 +112,7 @@ fn gradient<'a>(cx: Context<'a>, gradient: Val<'a>, old: [usize; 2], method: Met
 }
 
 /// Input 1 is the original image.
-fn gradient_for_image(cx: Context, method: Method) -> Result<Val> {
+fn gradient_for_image(cx: Context, method: Interpolation) -> Result<Val> {
     let [_, height, width, _] = cx.input(1).dims_of_rank()?;
     Ok(gradient(cx, cx.input(0), [height, width], method)?.convert(cx.input(1).dtype()))
 }
@@ -127,7 +127,7 @@ struct Sampling {
 }
 
 impl Sampling {
-    fn of(cx: Context, axis: Axis) -> Result<Sampling> {
+    fn of(cx: Context, axis: ResizedAxis) -> Result<Sampling> {
         let (aligns_corners, half_pixels) = (cx.attr("align_corners")?, cx.attr_or("half_pixel_centers", false)?);
         if aligns_corners && half_pixels {
             bail!("`align_corners` and `half_pixel_centers` exclude each other");
@@ -144,7 +144,7 @@ impl Sampling {
     }
 }
 
-fn nearest(cx: Context, axis: Axis) -> Result<Taps> {
+fn nearest(cx: Context, axis: ResizedAxis) -> Result<Taps> {
     let sampling = Sampling::of(cx, axis)?;
     Taps::new(axis, 1, |pixel, weights| {
         weights[0] = 1.0;
@@ -153,7 +153,7 @@ fn nearest(cx: Context, axis: Axis) -> Result<Taps> {
     })
 }
 
-fn bilinear(cx: Context, axis: Axis) -> Result<Taps> {
+fn bilinear(cx: Context, axis: ResizedAxis) -> Result<Taps> {
     let sampling = Sampling::of(cx, axis)?;
     Taps::new(axis, 2, |pixel, weights| {
         let (before, past) = sampling.locate(pixel);
@@ -172,7 +172,7 @@ fn cubic(a: f32, distance: f32) -> f32 {
 }
 
 /// Gives the pixels outside the image no weight, and makes the other weights add up to 1.
-fn normalize(weights: &mut [f32], first: i64, axis: Axis) {
+fn normalize(weights: &mut [f32], first: i64, axis: ResizedAxis) {
     let is_outside = |tap: usize| !(0..axis.old as i64).contains(&(first + tap as i64));
     weights.iter_mut().enumerate().filter(|(tap, _)| is_outside(*tap)).for_each(|(_, weight)| *weight = 0.0);
     let total: f32 = weights.iter().sum();
@@ -182,7 +182,7 @@ fn normalize(weights: &mut [f32], first: i64, axis: Axis) {
 }
 
 /// TensorFlow looks the weights up in a table of 1,024 steps.
-fn bicubic(cx: Context, axis: Axis) -> Result<Taps> {
+fn bicubic(cx: Context, axis: ResizedAxis) -> Result<Taps> {
     let sampling = Sampling::of(cx, axis)?;
     let is_modern = sampling.centre > 0.0;
     Taps::new(axis, 4, |pixel, weights| {
@@ -198,7 +198,7 @@ fn bicubic(cx: Context, axis: Axis) -> Result<Taps> {
 }
 
 /// Each old pixel counts by how much of the new one it covers.
-fn area(cx: Context, axis: Axis) -> Result<Taps> {
+fn area(cx: Context, axis: ResizedAxis) -> Result<Taps> {
     let scale = Sampling::of(cx, axis)?.scale;
     Taps::new(axis, scale.ceil() as usize + 1, |pixel, weights| {
         let (from, to) = (pixel * scale, (pixel + 1.0) * scale);
@@ -243,7 +243,7 @@ fn filter_named(name: &str) -> Result<(f32, Filter)> {
 }
 
 /// Scales by input 2 and shifts by input 3. To antialias, the filter is widened as much as the image shrinks.
-fn filtered(cx: Context, axis: Axis) -> Result<Taps> {
+fn filtered(cx: Context, axis: ResizedAxis) -> Result<Taps> {
     let (radius, filter) = filter_named(cx.attr("kernel_type")?)?;
     let component = |input| -> Result<f32> {
         cx.input(input).expect_dims(&[2], "each of the scale and the translation")?;

@@ -3,7 +3,7 @@
 use tpusim_hlo::ArrayShape;
 use tpusim_tensor::DType;
 
-use super::region::{Region, Span};
+use super::region::{Span, Subarray};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::Node;
@@ -29,7 +29,7 @@ fn slice(cx: Context) -> Result<Val> {
     if starts.len() != dims.len() || sizes.len() != dims.len() {
         bail!("`begin` and `size` should each have an entry for each dimension of {dims:?}");
     }
-    let mut region = Region::default();
+    let mut region = Subarray::default();
     for (axis, &extent) in extents.iter().enumerate() {
         let span = match (starts[axis], sizes[axis]) {
             (Some(0), Some(-1)) => Span::whole(extent),
@@ -116,7 +116,7 @@ fn has(mask: i64, entry: usize) -> bool {
 }
 
 /// What inputs 1 to 3 and the masks select from an array with these lengths.
-fn strided_region<'a>(cx: Context<'a>, extents: &[Extent<'a>]) -> Result<Region<'a>> {
+fn strided_region<'a>(cx: Context<'a>, extents: &[Extent<'a>]) -> Result<Subarray<'a>> {
     let (masks, strides) = (Masks::of(cx.node)?, cx.ints(3)?);
     let (begin, end) = (cx.input(1).known_elements()?, cx.input(2).known_elements()?);
     if begin.len() != strides.len() || end.len() != strides.len() || masks.ellipsis.count_ones() > 1 {
@@ -126,7 +126,7 @@ fn strided_region<'a>(cx: Context<'a>, extents: &[Extent<'a>]) -> Result<Region<
     let Some(elided) = extents.len().checked_sub(indexed) else {
         bail!("{indexed} indices are too many for {:?}", Extent::bounds(extents))
     };
-    let mut region = Region::default();
+    let mut region = Subarray::default();
     for (number, &stride) in strides.iter().enumerate() {
         let rest = &extents[region.rank()..];
         // The outer `None` is a bound that is known only at run time.

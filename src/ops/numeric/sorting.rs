@@ -17,8 +17,8 @@ pub(in crate::ops) const OPS: &[OpDef] = &[
     OpDef::new("InTopKV2", |cx| in_top_k(cx, cx.input(2))).bounded_batch(),
     OpDef::new("NthElement", nth_element).constant(&[1]).host_only(),
     OpDef::new("Bucketize", bucketize).bounded(),
-    OpDef::new("LowerBound", |cx| bound(cx, Side::Before)).bounded(),
-    OpDef::new("UpperBound", |cx| bound(cx, Side::After)).bounded(),
+    OpDef::new("LowerBound", |cx| bound(cx, AmongEquals::Before)).bounded(),
+    OpDef::new("UpperBound", |cx| bound(cx, AmongEquals::After)).bounded(),
 ];
 
 fn extremes(x: Val, k: usize, largest: bool) -> Result<Val> {
@@ -77,26 +77,26 @@ fn in_top_k<'a>(cx: Context<'a>, k: Val<'a>) -> Result<Val<'a>> {
 
 /// Where a value belongs among elements that are neither less nor greater than it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
+pub(super) enum AmongEquals {
     Before,
     After,
 }
 
 /// For each value, how many elements of its row of `sorted` precede it: a binary search.
-pub(super) fn search<'a>(sorted: Val<'a>, values: Val<'a>, side: Side) -> Result<Val<'a>> {
+pub(super) fn search<'a>(sorted: Val<'a>, values: Val<'a>, side: AmongEquals) -> Result<Val<'a>> {
     let (batch, [length]) = sorted.split_dims()?;
     let size = sorted.extents()?[batch.len()].value(values.builder());
     let mut count = values.builder().zeros(DType::S32, &[]).broadcast_like(&values.extents()?);
     for bit in (0..usize::BITS - length.leading_zeros()).rev() {
         let more = count + (1_usize << bit);
         let last = sorted.take_batched(more - 1, batch.len(), batch.len())?;
-        let precedes = if side == Side::Before { last.lt(values) } else { !values.lt(last) };
+        let precedes = if side == AmongEquals::Before { last.lt(values) } else { !values.lt(last) };
         count = (more.le(size) & precedes).select(more, count);
     }
     Ok(count)
 }
 
-fn bound(cx: Context, side: Side) -> Result<Val> {
+fn bound(cx: Context, side: AmongEquals) -> Result<Val> {
     Ok(search(cx.input(0), cx.input(1), side)?.convert(cx.attr("out_type")?))
 }
 
@@ -107,5 +107,5 @@ fn bucketize(cx: Context) -> Result<Val> {
     }
     let x = if x.dtype() == DType::F64 { x } else { x.convert(DType::F32) };
     let edges = cx.builder.constant(Tensor::from_slice(&[boundaries.len()], &boundaries)).convert(x.dtype());
-    search(edges, x, Side::After)
+    search(edges, x, AmongEquals::After)
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use tpusim_machine::{Activity, Flight, Notice, Observer, Span, SpanId, Time};
 
-use self::planes::{Lines, Mark, Tie};
+use self::planes::{Mark, MarksByLine, Tie};
 use self::symbols::{Symbol, Symbols};
 use super::tracks::{FlightEnd, Group, Row, Standstill, row};
 use crate::Session;
@@ -31,7 +31,7 @@ pub(crate) type CaptureRecorder = Recorder<true>;
 
 #[derive(Default)]
 pub(crate) struct Recorder<const IS_EACH_LAUNCH_A_STEP: bool> {
-    groups: BTreeMap<Group, Lines>,
+    groups: BTreeMap<Group, MarksByLine>,
     symbols: Symbols,
     /// By core: the program that it runs, with its number.
     running: FxHashMap<usize, (Mark, u64)>,

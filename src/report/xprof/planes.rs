@@ -36,10 +36,16 @@ pub(super) enum Tie {
     Call(u64),
 }
 
-pub(super) type Lines = BTreeMap<Name, Vec<Mark>>;
+pub(super) type MarksByLine = BTreeMap<Name, Vec<Mark>>;
 
-pub(super) fn encode(groups: BTreeMap<Group, Lines>, symbols: &Symbols, chip: &Chip, warnings: Vec<String>) -> Vec<u8> {
-    let origin = groups.values().flat_map(Lines::values).flatten().map(|mark| mark.start).min().unwrap_or_default();
+pub(super) fn encode(
+    groups: BTreeMap<Group, MarksByLine>,
+    symbols: &Symbols,
+    chip: &Chip,
+    warnings: Vec<String>,
+) -> Vec<u8> {
+    let origin =
+        groups.values().flat_map(MarksByLine::values).flatten().map(|mark| mark.start).min().unwrap_or_default();
     let planes = groups.into_iter().map(|(group, lines)| {
         let mut plane = empty_plane(group, chip);
         let mut lines = Vec::from_iter(lines);

@@ -22,7 +22,7 @@ const CLUSTER: &str = "auto_cluster";
 /// Marks a cluster of one replica with soft placement, of what the `wanted` nodes need once the `fed` ones are given.
 /// A model that has a cluster of its own, or nothing for a TPU to do, stays as it is.
 pub(crate) fn auto_cluster(program: &mut Program, wanted: &[&str], fed: &[&str]) -> Result<()> {
-    let ends = Ends { wanted, fed };
+    let ends = FedAndWanted { wanted, fed };
     if has_cluster(program, &ends.needed(&program.graph)) {
         return Ok(());
     }
@@ -44,7 +44,7 @@ pub(crate) fn auto_cluster(program: &mut Program, wanted: &[&str], fed: &[&str])
     Ok(())
 }
 
-struct Ends<'a> {
+struct FedAndWanted<'a> {
     wanted: &'a [&'a str],
     fed: &'a [&'a str],
 }
@@ -53,7 +53,7 @@ fn find_all<'a>(graph: &'a Graph, names: &'a [&str]) -> impl Iterator<Item = Nod
     names.iter().filter_map(|name| graph.find(name))
 }
 
-impl Ends<'_> {
+impl FedAndWanted<'_> {
     /// The nodes that a run computes: not the fed ones, nor what only they read.
     fn needed(&self, graph: &Graph) -> NodeSet {
         let mut fed = NodeSet::new();
@@ -79,7 +79,7 @@ fn has_cluster(program: &Program, needed: &NodeSet) -> bool {
 }
 
 /// A cluster takes a Switch/Merge construct whole or not at all, so they become single nodes where that can be done.
-fn with_functional_control_flow(program: Program, ends: &Ends) -> Program {
+fn with_functional_control_flow(program: Program, ends: &FedAndWanted) -> Program {
     let has = |is_wanted: fn(&Node) -> bool| program.graph.iter().any(|(_, node)| is_wanted(node));
     if !has(is_dataflow_control) || has(|node| is_dataflow_control(node) && node.op.starts_with("Ref")) {
         return program;

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::graph::{CallKind, Function, Library, Name, Node, Output, Type, marks};
 use crate::ops;
 use crate::rewrite::edit::{STRING, edge_type};
-use crate::rewrite::summary::{Roots, Summaries, Summary, is_variable_op, only_reads_variable};
+use crate::rewrite::summary::{FunctionSummaries, Roots, Summary, is_variable_op, only_reads_variable};
 
 /// What is done through one handle.
 #[derive(Clone, Copy, Default)]
@@ -65,13 +65,13 @@ impl Behavior {
 }
 
 pub(super) struct Behaviors {
-    pub summaries: Summaries,
+    pub summaries: FunctionSummaries,
     of_function: FxHashMap<Name, Behavior>,
 }
 
 impl Behaviors {
     pub fn new() -> Behaviors {
-        Behaviors { summaries: Summaries::following_numbers(), of_function: FxHashMap::default() }
+        Behaviors { summaries: FunctionSummaries::following_numbers(), of_function: FxHashMap::default() }
     }
 
     pub fn of(&mut self, function: &Name, library: &Library) -> &Behavior {

@@ -7,14 +7,14 @@ use smol_str::format_smolstr;
 use super::behavior::Behavior;
 use super::folding::Numbering;
 use super::variables::Variables;
-use super::{Context, Operand};
+use super::{CanonicalArgument, CanonicalContext};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Consumers, Function, FunctionRef, Node, NodeId, Output, Type, marks};
 use crate::lower::Shapes;
 use crate::rewrite::edit::{drop_stale_colocation, edge_type};
 use crate::rewrite::import_order::import_order;
-use crate::rewrite::schedule::{Step, schedule};
+use crate::rewrite::schedule::{NextUp, schedule};
 
 #[derive(Clone, Copy)]
 pub(super) enum Round<'a> {
@@ -36,14 +36,14 @@ impl<'a> Round<'a> {
 
 /// Where a function runs.
 #[derive(Clone, Copy)]
-pub(super) struct Setting {
+pub(super) struct FunctionSetting {
     /// A node of a region runs it.
     pub is_on_host: bool,
 }
 
 /// A node of the function that is being read.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct SourceNode<'a> {
     pub id: NodeId,
     pub node: &'a Node,
     pub round: Round<'a>,
@@ -72,10 +72,10 @@ impl Image {
 }
 
 pub(super) struct Block<'a, 'b, 'library> {
-    pub context: &'a mut Context<'b, 'library>,
+    pub context: &'a mut CanonicalContext<'b, 'library>,
     /// Its nodes are in the program's order, and have no control edges until it is finished.
     pub function: Function,
-    pub setting: Setting,
+    pub setting: FunctionSetting,
     pub variables: Variables,
     pub numbering: Numbering,
     /// A function has been opened or made, so that another round may find more.
@@ -83,17 +83,17 @@ pub(super) struct Block<'a, 'b, 'library> {
 }
 
 impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
-    pub fn new(context: &'a mut Context<'b, 'library>, setting: Setting) -> Self {
+    pub fn new(context: &'a mut CanonicalContext<'b, 'library>, setting: FunctionSetting) -> Self {
         let (function, variables, numbering) = Default::default();
         Block { context, function, setting, variables, numbering, is_restructured: false }
     }
 
     /// Also says whether anything was simplified.
     pub fn rebuild(
-        context: &'a mut Context<'b, 'library>,
+        context: &'a mut CanonicalContext<'b, 'library>,
         old: &Function,
-        operands: &[Operand],
-        setting: Setting,
+        operands: &[CanonicalArgument],
+        setting: FunctionSetting,
         round: Round,
     ) -> Result<(Function, bool)> {
         let mut block = Block::new(context, setting);
@@ -115,7 +115,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
         Ok((function, is_changed))
     }
 
-    pub fn add_args(&mut self, nodes: impl Iterator<Item = Node>, operands: &[Operand]) -> Vec<Output> {
+    pub fn add_args(&mut self, nodes: impl Iterator<Item = Node>, operands: &[CanonicalArgument]) -> Vec<Output> {
         self.function.args = nodes.map(|node| self.function.body.add(node)).collect();
         let args = Vec::from_iter(self.function.args.iter().map(|arg| arg.output(0)));
         for (&arg, operand) in args.iter().zip(operands) {
@@ -141,7 +141,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
             bail!("function `{}` takes {} arguments, and gets {}", function.name, function.args.len(), args.len());
         }
         self.is_restructured = true;
-        let steps = import_order(&function.body).into_iter().map(Step::Single).collect();
+        let steps = import_order(&function.body).into_iter().map(NextUp::Single).collect();
         self.context.enter(caller, &callee.name)?;
         let results = self.copy(&function, args, steps, Round::Opening, renames.then_some(caller));
         self.context.leave();
@@ -152,7 +152,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
         &mut self,
         old: &Function,
         args: &[Output],
-        steps: Vec<Step>,
+        steps: Vec<NextUp>,
         round: Round,
         caller: Option<&Node>,
     ) -> Result<Vec<Output>> {
@@ -161,8 +161,8 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
         let mut groups = Vec::new();
         for step in steps {
             match step {
-                Step::Single(id) => groups.push(vec![id]),
-                Step::Group(members) => groups.extend(self.mergeable_runs(&old.body, members)),
+                NextUp::Single(id) => groups.push(vec![id]),
+                NextUp::Group(members) => groups.extend(self.mergeable_runs(&old.body, members)),
             }
         }
         for members in groups {
@@ -175,7 +175,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
                 let mut copy = caller.map_or_else(|| node.clone(), |caller| adopted(node, caller));
                 copy.controls.clear();
                 copy.inputs = node.inputs.iter().map(|input| images[input.node].output(input.slot as usize)).collect();
-                images[id] = self.add(copy, Source { id, node, round })?;
+                images[id] = self.add(copy, SourceNode { id, node, round })?;
             }
         }
         let returned = (0..old.results.len()).map(|index| old.returned(index));
@@ -183,7 +183,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
     }
 
     /// Adds a node whose inputs are of the new function, or finds what makes it needless.
-    fn add(&mut self, mut node: Node, source: Source) -> Result<Image> {
+    fn add(&mut self, mut node: Node, source: SourceNode) -> Result<Image> {
         if self.setting.is_on_host {
             node.attrs.remove(marks::REGION);
         }
@@ -215,7 +215,7 @@ impl<'a, 'b, 'library> Block<'a, 'b, 'library> {
     }
 
     pub fn behavior(&mut self, node: &Node) -> Behavior {
-        let Context { functions, behaviors, .. } = &mut *self.context;
+        let CanonicalContext { functions, behaviors, .. } = &mut *self.context;
         node.functions(functions).for_each(|function| _ = behaviors.of(&function.name, functions));
         self.context.behaviors.of_node(node, |input| self.is_handle(input), self.context.functions)
     }

@@ -6,9 +6,9 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
-use super::Operand;
+use super::CanonicalArgument;
 use super::behavior::Behavior;
-use super::block::{Block, Image, Round, Setting, Source};
+use super::block::{Block, FunctionSetting, Image, Round, SourceNode};
 use crate::error::bail;
 use crate::graph::{Attr, CallKind, Callees, Consumers, Function, FunctionRef, Node, Output, PartialShape, Type};
 use crate::lower::{Argument, SHAPE_NOTES, Shapes};
@@ -16,16 +16,16 @@ use crate::rewrite::edit::{OrderedMap, edge_type, edge_types, set_signature, wit
 use crate::{DType, Result};
 
 /// An argument of the rebuilt functions of a branch or a loop.
-struct Parameter {
+struct RebuiltArgument {
     input: Output,
     arg: Node,
-    operand: Operand,
+    operand: CanonicalArgument,
 }
 
 /// How the arguments of a node's functions as they were follow from those of the rebuilt ones.
 #[derive(Default)]
-struct Signature {
-    parameters: Vec<Parameter>,
+struct ArgumentMap {
+    parameters: Vec<RebuiltArgument>,
     /// By former argument: a parameter's number, or else a constant.
     bindings: Vec<Result<usize, Node>>,
     /// The slots that a loop changes. They are its first parameters.
@@ -33,7 +33,7 @@ struct Signature {
 }
 
 impl Block<'_, '_, '_> {
-    pub(super) fn add_control_flow(&mut self, node: Node, callees: Callees, source: Source) -> Result<Image> {
+    pub(super) fn add_control_flow(&mut self, node: Node, callees: Callees, source: SourceNode) -> Result<Image> {
         let behavior = self.behavior(&node);
         if behavior.is_recursive {
             return Ok(Image::Node(self.add_opaque(node)));
@@ -89,9 +89,9 @@ impl Block<'_, '_, '_> {
         callees: &Callees,
         own_slots: &[usize],
         behavior: &Behavior,
-        source: Source,
+        source: SourceNode,
         shapes: &Shapes,
-    ) -> Result<Signature> {
+    ) -> Result<ArgumentMap> {
         let (first, is_loop) = (callees.kind.first_argument(), callees.kind == CallKind::While);
         let former = node.callee(&callees.functions[0].name, self.context.functions)?.clone();
         let is_on_host = self.setting.is_on_host || node.region().is_some();
@@ -102,15 +102,15 @@ impl Block<'_, '_, '_> {
             let declared = former.args.get(arg).map_or_else(|| Node::new("arg", "_Arg"), |&id| former.body[id].clone());
             // Only on the device does a loop's state keep its shape.
             let known = shapes.argument(source.node.inputs[first + arg]).filter(|_| !(is_carried && is_on_host));
-            let operand = Operand {
+            let operand = CanonicalArgument {
                 known: known.map(without_value),
                 is_lifted: block.variables.is_lifted(input),
                 contents: None,
             };
-            Result::Ok(Parameter { input, arg: declared.with_attr("T", value), operand })
+            Result::Ok(RebuiltArgument { input, arg: declared.with_attr("T", value), operand })
         };
 
-        let mut parameters: Vec<Parameter> =
+        let mut parameters: Vec<RebuiltArgument> =
             carried.iter().map(|&arg| parameter(self, arg, true)).collect::<Result<_>>()?;
         let (mut bindings, mut captured) = (Vec::new(), FxHashMap::default());
         let mut variables = OrderedMap::<Output, (bool, Option<Type>)>::default();
@@ -139,13 +139,14 @@ impl Block<'_, '_, '_> {
                     _ => None,
                 };
                 let arg = Node::new(format_smolstr!("{}/value", parameters[variable].arg.name()), "_Arg");
-                let (arg, operand) = (arg.with_attr("T", value), Operand { known, is_lifted: false, contents: None });
+                let (arg, operand) =
+                    (arg.with_attr("T", value), CanonicalArgument { known, is_lifted: false, contents: None });
                 place.insert(parameters.len());
-                parameters.push(Parameter { input, arg, operand });
+                parameters.push(RebuiltArgument { input, arg, operand });
             }
             parameters[variable].operand.contents = Some(captured[&input]);
         }
-        Ok(Signature { parameters, bindings, carried })
+        Ok(ArgumentMap { parameters, bindings, carried })
     }
 
     /// The node as it runs functions with this signature, which give only its own results.
@@ -154,7 +155,7 @@ impl Block<'_, '_, '_> {
         mut node: Node,
         callees: &Callees,
         own_slots: &[usize],
-        signature: &Signature,
+        signature: &ArgumentMap,
     ) -> Result<Node> {
         let is_loop = callees.kind == CallKind::While;
         let mut functions = Vec::new();
@@ -186,11 +187,11 @@ impl Block<'_, '_, '_> {
         &mut self,
         caller: &Node,
         callee: &FunctionRef,
-        signature: &Signature,
+        signature: &ArgumentMap,
         slots: &[usize],
         is_loop_body: bool,
     ) -> Result<Function> {
-        let setting = Setting { is_on_host: self.setting.is_on_host || caller.region().is_some() };
+        let setting = FunctionSetting { is_on_host: self.setting.is_on_host || caller.region().is_some() };
         let mut block = Block::new(self.context, setting);
         let operands = Vec::from_iter(signature.parameters.iter().map(|parameter| parameter.operand.clone()));
         let args = block.add_args(signature.parameters.iter().map(|parameter| parameter.arg.clone()), &operands);
@@ -220,7 +221,7 @@ impl Block<'_, '_, '_> {
 }
 
 /// What only dead code was given is then dead too. Gives the numbers of the parameters that remain.
-fn drop_unused_parameters(functions: &mut [Function], signature: &Signature, is_loop: bool) -> Vec<usize> {
+fn drop_unused_parameters(functions: &mut [Function], signature: &ArgumentMap, is_loop: bool) -> Vec<usize> {
     let count = signature.parameters.len();
     let mut is_used = Vec::from_iter((0..count).map(|number| number < signature.carried.len()));
     for (index, function) in functions.iter().enumerate() {

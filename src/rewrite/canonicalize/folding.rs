@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tpusim_tensor::{DType, Tensor};
 
-use super::block::{Block, Image, Source};
+use super::block::{Block, Image, SourceNode};
 use crate::graph::{Attr, Name, Node, NodeId, Output, Type, marks};
 use crate::lower::{SHAPE_NOTES, Shapes};
 use crate::ops::{self, Kernel, Value};
@@ -20,10 +20,10 @@ const MOST_ELEMENTS_COMPARED: usize = 1 << 10;
 
 /// The nodes so far, by all but their attributes.
 #[derive(Default)]
-pub(super) struct Numbering(FxHashMap<Key, Vec<NodeId>>);
+pub(super) struct Numbering(FxHashMap<NodeKey, Vec<NodeId>>);
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct NodeKey {
     op: Name,
     inputs: SmallVec<[Output; 2]>,
     /// The bridge merges equal nodes before soft placement gives each a region.
@@ -43,7 +43,7 @@ impl Block<'_, '_, '_> {
             }
         }
         let region = node.region().filter(|label| !is_automatic(label)).cloned();
-        let key = Key { op: node.op.clone(), inputs: node.inputs.clone(), region, value };
+        let key = NodeKey { op: node.op.clone(), inputs: node.inputs.clone(), region, value };
         let (graph, similar) = (&mut self.function.body, self.numbering.0.entry(key).or_default());
         similar.iter().copied().find(|&id| meaningful_attrs(&graph[id]).eq(meaningful_attrs(&node))).unwrap_or_else(
             || {
@@ -54,7 +54,7 @@ impl Block<'_, '_, '_> {
     }
 
     /// What stands for the node if it needs no computing at run time.
-    pub(super) fn fold(&mut self, node: &Node, source: Source) -> Option<Image> {
+    pub(super) fn fold(&mut self, node: &Node, source: SourceNode) -> Option<Image> {
         let shapes = source.round.shapes().filter(|_| node.op != "Const")?;
         if let Some(input) = self.unchanged_input(node, source, shapes) {
             return Some(Image::Values(vec![input]));
@@ -69,7 +69,7 @@ impl Block<'_, '_, '_> {
         node.attrs.get("value").ok().filter(|_| node.op == "Const")
     }
 
-    fn unchanged_input(&self, node: &Node, source: Source, shapes: &Shapes) -> Option<Output> {
+    fn unchanged_input(&self, node: &Node, source: SourceNode, shapes: &Shapes) -> Option<Output> {
         let is_all = |input: usize, wanted: f64| {
             let value = self.constant_value(node.inputs[input]).filter(|value| value.len() <= MOST_ELEMENTS_COMPARED);
             let is_real = |value: &&Tensor| value.dtype().is_integer() || value.dtype().is_float();
@@ -100,7 +100,7 @@ impl Block<'_, '_, '_> {
         both.eq((0..first.len() as i64).map(Some)).then(|| inner.inputs[0])
     }
 
-    fn evaluate(&self, node: &Node, source: Source, shapes: &Shapes) -> Option<Vec<Tensor>> {
+    fn evaluate(&self, node: &Node, source: SourceNode, shapes: &Shapes) -> Option<Vec<Tensor>> {
         // A device draws other numbers than the host, and a collective's result depends on the other replicas.
         if node.op.contains("Random") || node.op.starts_with("Xla") || ops::is_collective(&node.op) {
             return None;

@@ -15,24 +15,24 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::format_smolstr;
 
 use self::behavior::Behaviors;
-use self::block::{Block, Round, Setting};
+use self::block::{Block, FunctionSetting, Round};
 use super::cluster::{COMPUTATION, Cluster, cluster_calls, expand_padding_map};
 use super::edit::Functions;
 use super::host_graphs::{drop_if_unused, edit_host_graphs};
-use super::{Bridge, Notes, Options, functionalize};
+use super::{Bridge, Notes, PassOptions, functionalize};
 use crate::error::bail;
 use crate::graph::{Function, Graph, Name, Node, Program, marks};
 use crate::lower::{Argument, infer_shapes};
 use crate::{Limits, Result};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     functionalize::run(program, options)?;
     let mut replaced = FxHashSet::default();
     let is_due = |node: &Node| marks::is_cluster_call(&node.op) && Bridge::of(node, options) == Bridge::Mlir;
     edit_host_graphs(program, is_due, |host, functions| {
         let behaviors = Behaviors::new();
         let (limits, replaced) = (options.limits, &mut replaced);
-        let mut context = Context { functions, behaviors, limits, replaced, depth: 0, inlined: 0 };
+        let mut context = CanonicalContext { functions, behaviors, limits, replaced, depth: 0, inlined: 0 };
         context.canonicalize_clusters(&mut host.body, is_due)
     })?;
     drop_if_unused(program, &replaced);
@@ -57,7 +57,7 @@ pub(super) fn is_first_read(graph: &Graph, node: &Node) -> bool {
         && graph[node.inputs[0].node].op == "_Arg"
 }
 
-struct Context<'a, 'library> {
+struct CanonicalContext<'a, 'library> {
     functions: &'a mut Functions<'library>,
     behaviors: Behaviors,
     limits: Limits,
@@ -69,7 +69,7 @@ struct Context<'a, 'library> {
     inlined: usize,
 }
 
-impl Context<'_, '_> {
+impl CanonicalContext<'_, '_> {
     fn canonicalize_clusters(&mut self, host: &mut Graph, is_due: impl Fn(&Node) -> bool) -> Result<()> {
         let mut outside = None;
         for call in Vec::from_iter(cluster_calls(host).into_iter().filter(|&call| is_due(&host[call]))) {
@@ -88,14 +88,14 @@ impl Context<'_, '_> {
             let outside = outside.get_or_insert_with(|| infer_shapes(host, self.functions, &self.limits, |_| None));
             // Each replica adds its own to a shared variable on the host, but on the device only one would count.
             let is_shared = |index: usize| cluster.replicas > 1 && cluster.is_shared(index);
-            let operand = |(index, used): (usize, &behavior::HandleUse)| Operand {
+            let operand = |(index, used): (usize, &behavior::HandleUse)| CanonicalArgument {
                 known: cluster.known_argument(index, outside).map(super::edit::without_value),
                 is_lifted: used.can_be_lifted() && !(used.is_written_by_region && is_shared(index)),
                 contents: None,
             };
             let operands = Vec::from_iter(behavior.handles.iter().enumerate().map(operand));
             let function = original.instantiate(&cluster.function.attrs);
-            let simplified = self.simplify(function, &operands, Setting { is_on_host: false });
+            let simplified = self.simplify(function, &operands, FunctionSetting { is_on_host: false });
             let mut function = simplified.map_err(|error| error.within(format_args!("cluster `{}`", cluster.name)))?;
             function.attrs.set(marks::CANONICAL, true);
             function.name = format_smolstr!("{}_canonical", original.name);
@@ -106,7 +106,12 @@ impl Context<'_, '_> {
     }
 
     /// Rebuilds a function until nothing more follows, and then the functions of its control flow.
-    fn simplify(&mut self, mut function: Function, operands: &[Operand], setting: Setting) -> Result<Function> {
+    fn simplify(
+        &mut self,
+        mut function: Function,
+        operands: &[CanonicalArgument],
+        setting: FunctionSetting,
+    ) -> Result<Function> {
         function = Block::rebuild(self, &function, operands, setting, Round::Opening)?.0;
         loop {
             let by_arg: FxHashMap<_, _> = function.args.iter().zip(operands).collect();
@@ -146,7 +151,7 @@ impl Context<'_, '_> {
 
 /// What a function is told of an argument.
 #[derive(Clone)]
-struct Operand {
+struct CanonicalArgument {
     known: Option<Argument>,
     /// It is a variable whose value the device holds, and whose reads and writes can be followed.
     is_lifted: bool,

@@ -27,7 +27,7 @@ impl History {
 
 /// State that the effects which name none, such as printing, may touch too.
 #[derive(PartialEq, Eq, Hash)]
-enum Shared {
+enum UnnamedState {
     /// A table or a writer.
     Resource(Output),
     Stream(Name),
@@ -44,13 +44,13 @@ pub(super) fn order_effects(
     for (id, behavior) in nodes {
         function.control_results.extend(behavior.must_run().then_some(id));
         let (mut earlier, mut is_unnamed) = (Vec::new(), behavior.has_other_effect);
-        let mut uses = Vec::from_iter(behavior.streams.into_iter().map(|name| (Shared::Stream(name), true)));
+        let mut uses = Vec::from_iter(behavior.streams.into_iter().map(|name| (UnnamedState::Stream(name), true)));
         let handles = function.body[id].inputs.iter().zip(&behavior.handles).filter(|(_, used)| used.is_read);
         for (&handle, used) in handles {
             if variables.is_lifted(handle) {
                 earlier.extend(lifted.entry(handle).or_default().add(id, used.is_written));
             } else if function.body[handle.node].op == "_Arg" && !used.is_variable {
-                uses.push((Shared::Resource(handle), used.is_written));
+                uses.push((UnnamedState::Resource(handle), used.is_written));
             } else {
                 is_unnamed = true;
             }

@@ -9,8 +9,8 @@ use crate::graph::{Attr, Function, FunctionRef, Graph, Library, Name, Node, Node
 use crate::rewrite::edit::{edge_type, remove_repeats};
 
 /// Where a node runs: on the device, or in the region of this label.
-pub(super) type Side<'a> = Option<&'a Name>;
-pub(super) const DEVICE: Side<'static> = None;
+pub(super) type NodeSide<'a> = Option<&'a Name>;
+pub(super) const DEVICE: NodeSide<'static> = None;
 
 /// Hands out names that are new to the model, and collects the functions that edits make or change.
 pub(super) struct Shop {
@@ -90,7 +90,7 @@ impl<'a> Editor<'a> {
     }
 
     /// Puts a node on a side, with constants of that side.
-    pub fn place(&mut self, scope: &Scope, id: NodeId, side: Side<'_>) {
+    pub fn place(&mut self, scope: &Scope, id: NodeId, side: NodeSide<'_>) {
         set_side(self.node(id), side);
         self.own_constants(scope, id);
     }
@@ -117,7 +117,7 @@ impl<'a> Editor<'a> {
     }
 
     /// For new nodes that stand for `like`.
-    pub fn maker<'e>(&'e mut self, side: Side<'e>, like: &Node) -> Maker<'e> {
+    pub fn maker<'e>(&'e mut self, side: NodeSide<'e>, like: &Node) -> Maker<'e> {
         Maker { graph: &mut self.function.body, library: self.library, side, origin: like.user_name().clone() }
     }
 
@@ -157,7 +157,7 @@ impl<'a> Editor<'a> {
     }
 }
 
-pub(super) fn set_side(node: &mut Node, side: Side<'_>) {
+pub(super) fn set_side(node: &mut Node, side: NodeSide<'_>) {
     if node.region().is_some() != side.is_some() {
         node.device = Name::default();
     }
@@ -171,7 +171,7 @@ pub(super) fn set_side(node: &mut Node, side: Side<'_>) {
 pub(super) struct Maker<'e> {
     graph: &'e mut Graph,
     library: &'e Library,
-    side: Side<'e>,
+    side: NodeSide<'e>,
     origin: Name,
 }
 
@@ -252,7 +252,7 @@ impl<'a> Copier<'a> {
     }
 
     /// Control edges from nodes that are not copied are left out.
-    pub fn copy(&mut self, to: &mut Editor<'_>, id: NodeId, side: Side<'_>) -> NodeId {
+    pub fn copy(&mut self, to: &mut Editor<'_>, id: NodeId, side: NodeSide<'_>) -> NodeId {
         let original = &self.from[id];
         let mut node = original.renamed(format_smolstr!("{}{}", self.prefix, original.name()));
         node.inputs = original.inputs.iter().map(|&input| self.value(input)).collect();
@@ -266,7 +266,13 @@ impl<'a> Copier<'a> {
     }
 
     /// As [`copy`](Copier::copy), on the node's own side. Each region's copy gets a new label, which `labels` keeps.
-    pub fn copy_in_kind(&mut self, to: &mut Editor<'_>, id: NodeId, labels: &mut Labels, shop: &mut Shop) -> NodeId {
+    pub fn copy_in_kind(
+        &mut self,
+        to: &mut Editor<'_>,
+        id: NodeId,
+        labels: &mut RegionLabels,
+        shop: &mut Shop,
+    ) -> NodeId {
         let label = self.from[id].region().map(|own| &*labels.entry(own.clone()).or_insert_with(|| shop.label()));
         self.copy(to, id, label)
     }
@@ -276,4 +282,4 @@ impl<'a> Copier<'a> {
     }
 }
 
-pub(super) type Labels = FxHashMap<Name, Name>;
+pub(super) type RegionLabels = FxHashMap<Name, Name>;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::{CallKind, Function, Library, Name, Node, NodeId, Output, Type};
 use crate::ops;
-use crate::rewrite::summary::{Roots, Summaries, only_reads_variable};
+use crate::rewrite::summary::{FunctionSummaries, Roots, only_reads_variable};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum State {
@@ -99,13 +99,13 @@ pub(super) struct NodeEffects {
 
 /// Knows the functions that it has studied, which must not change afterwards.
 pub(super) struct Analysis {
-    pub summaries: Summaries,
+    pub summaries: FunctionSummaries,
     of_function: FxHashMap<Name, Effects>,
 }
 
 impl Analysis {
     pub fn new() -> Analysis {
-        Analysis { summaries: Summaries::following_numbers(), of_function: FxHashMap::default() }
+        Analysis { summaries: FunctionSummaries::following_numbers(), of_function: FxHashMap::default() }
     }
 
     /// Studies a function and all that it calls.

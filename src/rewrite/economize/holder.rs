@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use tpusim_tensor::Dims;
 
 use super::Scope;
-use super::editor::{Copier, DEVICE, Editor, Labels, Shop, Side};
+use super::editor::{Copier, DEVICE, Editor, NodeSide, RegionLabels, Shop};
 use super::effects::Effects;
 use crate::graph::{Attr, CallKind, Function, FunctionRef, Name, Node, NodeId, Output, PartialShape, Type};
 use crate::lower::SHAPE_NOTES;
@@ -17,16 +17,16 @@ const COUNTING_NOTES: [&str; 3] = ["_read_only_resource_inputs", "_num_original_
 
 /// The type of a value, and its dimensions if they are known.
 #[derive(Clone, PartialEq)]
-pub(super) struct Form(pub Type, pub Option<Dims>);
+pub(super) struct ValueForm(pub Type, pub Option<Dims>);
 
-impl Form {
+impl ValueForm {
     fn shape(&self) -> Attr {
         self.1.as_ref().map(|dims| PartialShape::known(dims)).unwrap_or_default().into()
     }
 }
 
 impl Function {
-    pub(super) fn add_arg_like(&mut self, form: &Form) -> Output {
+    pub(super) fn add_arg_like(&mut self, form: &ValueForm) -> Output {
         let arg = self.add_arg("value", form.0);
         if form.1.is_some() {
             self.body[arg.node].attrs.set(SHAPE_NOTES[0], vec![form.shape()]);
@@ -73,7 +73,7 @@ impl<'s> Holder<'s> {
     }
 
     /// Gives the argument that the value is in each function. A loop's body hands it on unchanged.
-    pub fn pass(&mut self, value: Output, form: &Form) -> Vec<Output> {
+    pub fn pass(&mut self, value: Output, form: &ValueForm) -> Vec<Output> {
         self.node.inputs.push(value);
         let args = Vec::from_iter(self.parts.iter_mut().map(|part| part.function.add_arg_like(form)));
         if self.kind == CallKind::While {
@@ -87,17 +87,17 @@ impl<'s> Holder<'s> {
     pub fn carry(
         &mut self,
         first: Output,
-        form: &Form,
+        form: &ValueForm,
         next: impl FnOnce(&mut Editor<'s>, Output) -> Output,
-    ) -> Carried {
+    ) -> CarriedSlot {
         let (slot, args) = (self.node.inputs.len(), self.pass(first, form));
         let (next, body) = (next(&mut self.parts[1], args[1]), &mut self.parts[1].function);
         body.body[body.results[slot]].inputs[0] = next;
-        Carried { slot, in_condition: args[0], in_body: args[1] }
+        CarriedSlot { slot, in_condition: args[0], in_body: args[1] }
     }
 
     /// A new result of a branch, which each function gives by its number. Gives its slot.
-    pub fn give(&mut self, form: &Form, mut value: impl FnMut(usize, &mut Editor<'s>) -> Output) -> usize {
+    pub fn give(&mut self, form: &ValueForm, mut value: impl FnMut(usize, &mut Editor<'s>) -> Output) -> usize {
         for (number, part) in self.parts.iter_mut().enumerate() {
             let value = value(number, part);
             part.function.add_result(value, form.0);
@@ -114,7 +114,7 @@ impl<'s> Holder<'s> {
     }
 }
 
-pub(super) struct Carried {
+pub(super) struct CarriedSlot {
     pub slot: usize,
     pub in_condition: Output,
     pub in_body: Output,
@@ -122,7 +122,7 @@ pub(super) struct Carried {
 
 impl<'a> Editor<'a> {
     /// For a new function that takes arguments of these forms.
-    pub fn begin(&self, stem: &str, forms: &[Form], shop: &mut Shop) -> (Editor<'a>, Vec<Output>) {
+    pub fn begin(&self, stem: &str, forms: &[ValueForm], shop: &mut Shop) -> (Editor<'a>, Vec<Output>) {
         let mut function = Function::named(shop.function_name(stem));
         let args = forms.iter().map(|form| function.add_arg_like(form)).collect();
         (Editor::new(function, self.library), args)
@@ -134,13 +134,13 @@ impl<'a> Editor<'a> {
     }
 
     /// A new `If`, `Case` or `While`, whose results have these forms.
-    pub fn hold(&mut self, side: Side<'_>, like: &Node, new: NewHolder<'_>, shop: &mut Shop) -> NodeId {
+    pub fn hold(&mut self, side: NodeSide<'_>, like: &Node, new: NewHolder<'_>, shop: &mut Shop) -> NodeId {
         let op = match new.kind {
             CallKind::If => "If",
             CallKind::Case => "Case",
             CallKind::While | CallKind::Call => "While",
         };
-        let shapes = Attr::List(new.results.iter().map(Form::shape).collect());
+        let shapes = Attr::List(new.results.iter().map(ValueForm::shape).collect());
         let id = self.maker(side, like).node(op, &new.inputs, &[(RESULT_SHAPES[0], shapes)]);
         refit(self.node(id), new.kind, &new.functions, |_| {});
         shop.functions.extend(new.functions);
@@ -157,7 +157,7 @@ impl<'a> Editor<'a> {
         shop: &mut Shop,
     ) -> (Vec<Output>, NodeId) {
         let Callee { function, order, effects, .. } = *callee;
-        let (mut copier, mut labels) = (Copier::new(&function.body, callee.prefix.clone()), Labels::default());
+        let (mut copier, mut labels) = (Copier::new(&function.body, callee.prefix.clone()), RegionLabels::default());
         copier.values.extend(function.args.iter().map(|arg| arg.output(0)).zip(args.iter().copied()));
         let (mut awaited, mut ends) = (vec![start], function.control_results.clone());
         for &id in order.iter().filter(|&&id| function.body[id].op != "_Arg") {
@@ -194,7 +194,7 @@ pub(super) struct NewHolder<'a> {
     /// A branch's selector comes first.
     pub inputs: Vec<Output>,
     pub functions: Vec<Function>,
-    pub results: &'a [Form],
+    pub results: &'a [ValueForm],
 }
 
 /// A function to inline.

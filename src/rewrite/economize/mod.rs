@@ -21,7 +21,7 @@ pub(crate) use self::survey::Survey;
 pub(crate) use self::terms::{LOG_BUFFER_BYTES, Terms};
 use tpusim_machine::Chip;
 
-use super::{Notes, Options, Pass};
+use super::{Notes, Pass, PassOptions};
 use crate::Result;
 use crate::graph::Program;
 
@@ -42,7 +42,7 @@ impl Economy {
 }
 
 /// Makes the changes of one pass wherever they keep the meaning, at the prices of the default chip.
-fn apply_everywhere(find: fn(&Scope) -> Vec<Site<'_>>, program: &mut Program, options: &Options) -> Result<Notes> {
+fn apply_everywhere(find: fn(&Scope) -> Vec<Site<'_>>, program: &mut Program, options: &PassOptions) -> Result<Notes> {
     let terms = Terms::of(&Chip::builtin(Chip::DEFAULT)?);
     let (draft, remarks) = Draft::open(program, options, &Usage::default(), terms)?;
     let survey = draft.survey()?;

@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::Border;
+use super::ClusterBorder;
 use super::members::Members;
 use crate::Result;
 use crate::error::bail;
@@ -10,7 +10,7 @@ use crate::graph::marks::OUTPUT_OP;
 use crate::graph::{Graph, Node, NodeId, is_enter, is_exit, topological_order};
 
 /// A value of a loop within a cluster exists on each trip, so it can't be one of the cluster's results.
-pub(super) fn check(graph: &Graph, clusters: &[Members], borders: &[Border]) -> Result<()> {
+pub(super) fn check(graph: &Graph, clusters: &[Members], borders: &[ClusterBorder]) -> Result<()> {
     let has_loop = |cluster: &Members| cluster.nodes.iter().any(|&id| is_enter(&graph[id]));
     if !clusters.iter().any(has_loop) {
         return Ok(());

@@ -8,7 +8,7 @@ use crate::rewrite::edit::edge_type;
 use crate::graph::marks::INPUT_OP;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum InputKind {
     PerReplica,
     /// One handle that stands for a variable in each replica.
     Packed,
@@ -18,8 +18,8 @@ enum Kind {
 }
 
 /// An argument of the cluster's function.
-pub(super) struct Input {
-    kind: Kind,
+pub(super) struct ClusterInput {
+    kind: InputKind,
     /// What the cluster's nodes read.
     pub source: Output,
     pub value: Type,
@@ -48,16 +48,16 @@ pub(super) fn sorted_inputs(
     sources: impl IntoIterator<Item = Output>,
     replicas: usize,
     constants: &NodeSet,
-) -> Result<Vec<Input>> {
+) -> Result<Vec<ClusterInput>> {
     let classify = |source: Output| {
         let (node, value) = (&graph[source.node], edge_type(graph, source, library)?);
         let (kind, operands) = match value {
             _ if node.op == INPUT_OP => replicated(node, value, replicas)?,
-            Type::Resource => (Kind::Variable, vec![source]),
-            _ if constants.contains(source.node) => (Kind::GuaranteedConstant, vec![source]),
-            _ => (Kind::Broadcast, vec![source]),
+            Type::Resource => (InputKind::Variable, vec![source]),
+            _ if constants.contains(source.node) => (InputKind::GuaranteedConstant, vec![source]),
+            _ => (InputKind::Broadcast, vec![source]),
         };
-        Ok(Input { kind, source, value, operands })
+        Ok(ClusterInput { kind, source, value, operands })
     };
     let mut inputs = sources.into_iter().map(classify).collect::<Result<Vec<_>>>()?;
     inputs.sort_by_cached_key(|input| {
@@ -69,27 +69,27 @@ pub(super) fn sorted_inputs(
     Ok(inputs)
 }
 
-fn replicated(node: &Node, value: Type, replicas: usize) -> Result<(Kind, Vec<Output>)> {
+fn replicated(node: &Node, value: Type, replicas: usize) -> Result<(InputKind, Vec<Output>)> {
     match (&node.inputs[..], node.attrs.get("is_packed") == Ok(true)) {
-        (&[handle], true) if value == Type::Resource => Ok((Kind::Packed, vec![handle])),
-        (&[shared], true) => Ok((Kind::PerReplica, vec![shared; replicas])),
+        (&[handle], true) if value == Type::Resource => Ok((InputKind::Packed, vec![handle])),
+        (&[shared], true) => Ok((InputKind::PerReplica, vec![shared; replicas])),
         (operands, true) => bail!("{node} is packed, so it takes one operand and not {}", operands.len()),
-        (operands, false) if operands.len() == replicas => Ok((Kind::PerReplica, operands.to_vec())),
+        (operands, false) if operands.len() == replicas => Ok((InputKind::PerReplica, operands.to_vec())),
         (operands, false) => bail!("{node} has operands for {} replicas, and there are {replicas}", operands.len()),
     }
 }
 
 /// Gives the cluster's call its operands and the attributes that describe them.
-pub(super) fn with_operands(call: Node, inputs: &[Input], replicas: usize) -> Node {
-    let (own, shared) = inputs.split_at(inputs.partition_point(|input| input.kind == Kind::PerReplica));
+pub(super) fn with_operands(call: Node, inputs: &[ClusterInput], replicas: usize) -> Node {
+    let (own, shared) = inputs.split_at(inputs.partition_point(|input| input.kind == InputKind::PerReplica));
     let operands = (0..replicas)
         .flat_map(|replica| own.iter().map(move |input| input.operands[replica]))
         .chain(shared.iter().map(|input| input.operands[0]));
     let types = |kind| inputs.iter().filter(|input| input.kind == kind).map(|input| input.value).collect::<Vec<_>>();
     call.with_inputs(operands)
-        .with_attr("Tinputs", [types(Kind::PerReplica).repeat(replicas), types(Kind::Packed)].concat())
-        .with_attr("num_distributed_variables", types(Kind::Packed).len() as i64)
-        .with_attr("Tbroadcast_inputs", types(Kind::Broadcast))
-        .with_attr("NumVariables", types(Kind::Variable).len() as i64)
-        .with_attr("Tguaranteed_constants", types(Kind::GuaranteedConstant))
+        .with_attr("Tinputs", [types(InputKind::PerReplica).repeat(replicas), types(InputKind::Packed)].concat())
+        .with_attr("num_distributed_variables", types(InputKind::Packed).len() as i64)
+        .with_attr("Tbroadcast_inputs", types(InputKind::Broadcast))
+        .with_attr("NumVariables", types(InputKind::Variable).len() as i64)
+        .with_attr("Tguaranteed_constants", types(InputKind::GuaranteedConstant))
 }

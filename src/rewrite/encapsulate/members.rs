@@ -10,7 +10,7 @@ use crate::graph::marks::{INPUT_OP, METADATA_OP, OUTPUT_OP};
 use crate::graph::{Consumers, Graph, Name, Node, NodeId, marks, topological_order};
 use crate::rewrite::edit::{FreshNames, OrderedMap};
 use crate::rewrite::import_order::import_order;
-use crate::rewrite::{Bridge, Options};
+use crate::rewrite::{Bridge, PassOptions};
 
 pub(in crate::rewrite) struct Members {
     pub name: Name,
@@ -94,7 +94,7 @@ pub(in crate::rewrite) fn find_clusters(graph: &mut Graph) -> Result<Vec<Members
 }
 
 /// The MLIR bridge takes the order of a cluster's effects from the whole graph around it, which the function loses.
-pub(super) fn order_for_bridge(graph: &Graph, clusters: &mut [Members], options: &Options) {
+pub(super) fn order_for_bridge(graph: &Graph, clusters: &mut [Members], options: &PassOptions) {
     let mut places = None;
     for cluster in clusters.iter_mut().filter(|it| Bridge::of(&graph[it.metadata], options) == Bridge::Mlir) {
         let places: &FxHashMap<NodeId, usize> =

@@ -8,12 +8,12 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
-use self::inputs::Input;
+use self::inputs::ClusterInput;
 pub(super) use self::members::{Members, find_clusters};
 use super::cluster::{COMPUTATION, Cluster, cluster_calls, replicas_and_cores};
 use super::edit::{Functions, OrderedSet, Rewiring, drop_stale_colocation, edge_type, edge_types};
 use super::host_graphs::edit_host_graphs;
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::error::bail;
 use crate::graph::marks::{INPUT_OP, METADATA_OP, OUTPUT_OP};
 use crate::graph::{
@@ -21,7 +21,7 @@ use crate::graph::{
 };
 use crate::{Error, Result};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     let is_loose = |node: &Node| node.op == METADATA_OP || (node.cluster().is_some() && node.region().is_none());
     let is_wanted = |node: &Node| is_loose(node) && !marks::is_cluster_call(&node.op);
     edit_host_graphs(program, is_wanted, |host, functions| encapsulate_all(host, functions, options))?;
@@ -30,7 +30,7 @@ pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
 
 /// The edges that cross a cluster's border.
 #[derive(Default)]
-struct Border {
+struct ClusterBorder {
     inputs: OrderedSet<Output>,
     outputs: OrderedSet<Output>,
     /// The `TPUReplicatedOutput` nodes.
@@ -42,24 +42,24 @@ struct Border {
 }
 
 /// A cluster and its border, with the types that can be read only while its nodes are still in the graph.
-struct Plan {
+struct Encapsulation {
     members: Members,
-    border: Border,
-    inputs: Vec<Input>,
+    border: ClusterBorder,
+    inputs: Vec<ClusterInput>,
     results: Vec<Type>,
     replicas: usize,
     cores: usize,
 }
 
-fn encapsulate_all(host: &mut Function, functions: &mut Functions, options: &Options) -> Result<()> {
+fn encapsulate_all(host: &mut Function, functions: &mut Functions, options: &PassOptions) -> Result<()> {
     let mut clusters = find_clusters(&mut host.body)?;
     members::order_for_bridge(&host.body, &mut clusters, options);
     let borders = find_borders(host, &clusters)?;
     frames::check(&host.body, &clusters, &borders)?;
     let constants = inputs::guaranteed_constants(&host.body)?;
-    let plan = |(members, border): (Members, Border)| {
+    let plan = |(members, border): (Members, ClusterBorder)| {
         let name = members.name.clone();
-        Plan::new(&host.body, functions, members, border, &constants)
+        Encapsulation::new(&host.body, functions, members, border, &constants)
             .map_err(|error| error.within(format_args!("cluster `{name}`")))
     };
     let plans = clusters.into_iter().zip(borders).map(plan).collect::<Result<Vec<_>>>()?;
@@ -71,7 +71,8 @@ fn encapsulate_all(host: &mut Function, functions: &mut Functions, options: &Opt
     let mut new_ids = SecondaryMap::new();
     for plan in &plans {
         let mut function = Function::named(format_smolstr!("{}_computation", plan.members.name));
-        let arg = |input: &Input| function.add_arg(format_smolstr!("{}_arg", names[&input.source.node]), input.value);
+        let arg =
+            |input: &ClusterInput| function.add_arg(format_smolstr!("{}_arg", names[&input.source.node]), input.value);
         let args = plan.inputs.iter().map(|input| input.source).zip(plan.inputs.iter().map(arg)).collect();
         plan.move_members(&mut host.body, &mut function, &args, &mut new_ids);
         let call = plan.call(&host.body.remove(plan.members.metadata)).with_attr(COMPUTATION, functions.add(function));
@@ -94,13 +95,13 @@ fn without_cluster_marks(mut attrs: Attrs) -> Attrs {
     attrs
 }
 
-fn find_borders(host: &Function, clusters: &[Members]) -> Result<Vec<Border>> {
+fn find_borders(host: &Function, clusters: &[Members]) -> Result<Vec<ClusterBorder>> {
     let mut cluster_of = SecondaryMap::<NodeId, Option<u32>>::new();
     for (cluster, index) in clusters.iter().zip(0..) {
         cluster.nodes.iter().chain([&cluster.metadata]).for_each(|&id| cluster_of[id] = Some(index));
     }
     let cluster_of = |id: NodeId| cluster_of[id].map(|index| index as usize);
-    let mut borders: Vec<Border> = clusters.iter().map(|_| Border::default()).collect();
+    let mut borders: Vec<ClusterBorder> = clusters.iter().map(|_| ClusterBorder::default()).collect();
     let graph = &host.body;
     for (id, node) in graph.iter() {
         let own = cluster_of(id);
@@ -137,14 +138,14 @@ fn find_borders(host: &Function, clusters: &[Members]) -> Result<Vec<Border>> {
     Ok(borders)
 }
 
-impl Plan {
+impl Encapsulation {
     fn new(
         graph: &Graph,
         library: &Library,
         members: Members,
-        mut border: Border,
+        mut border: ClusterBorder,
         constants: &NodeSet,
-    ) -> Result<Plan> {
+    ) -> Result<Encapsulation> {
         let (replicas, cores) = replicas_and_cores(&graph[members.metadata])?;
         let inputs = inputs::sorted_inputs(graph, library, border.inputs.iter().copied(), replicas, constants)?;
         let results = edge_types(graph, &Vec::from_iter(border.outputs.iter().copied()), library)?;
@@ -156,7 +157,7 @@ impl Plan {
         }
         let markers = border.inputs.iter().map(|input| &graph[input.node]).filter(|node| node.op == INPUT_OP);
         border.controls.extend(markers.flat_map(|marker| marker.controls.iter().copied()));
-        Ok(Plan { members, border, inputs, results, replicas, cores })
+        Ok(Encapsulation { members, border, inputs, results, replicas, cores })
     }
 
     /// `new_ids` is scratch space that is shared between clusters.

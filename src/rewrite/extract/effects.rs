@@ -18,7 +18,7 @@ use crate::rewrite::host_graphs::edit_host_graphs;
 use crate::{Result, ops};
 
 pub(super) fn order_host_effects(program: &mut Program) -> Result<()> {
-    let mut effects = Effects::default();
+    let mut effects = StatefulNodes::default();
     let is_half = |node: &Node| node.attrs.contains(marks::HAS_TRANSFER);
     edit_host_graphs(program, is_half, |host, functions| {
         order_clusters(host, functions, &mut effects);
@@ -26,7 +26,7 @@ pub(super) fn order_host_effects(program: &mut Program) -> Result<()> {
     })
 }
 
-fn order_clusters(host: &mut Function, functions: &mut Functions, effects: &mut Effects) {
+fn order_clusters(host: &mut Function, functions: &mut Functions, effects: &mut StatefulNodes) {
     let heads = host.body.iter().filter_map(|(_, node)| match node.mark(marks::COMPILED_CLUSTER) {
         Some(cluster) => Some((cluster, node.attrs.get::<&FunctionRef>("function").ok()?)),
         None => Some((node.cluster().unwrap_or(node.name()), node.attrs.get(COMPUTATION).ok()?)),
@@ -51,7 +51,7 @@ fn order_clusters(host: &mut Function, functions: &mut Functions, effects: &mut 
 fn order_graph(
     host: &mut Graph,
     library: &Library,
-    effects: &mut Effects,
+    effects: &mut StatefulNodes,
     device_of: impl Fn(&Node) -> Option<Name>,
 ) -> Vec<(Name, Name)> {
     let is_effect = effects.within(host, library);
@@ -90,11 +90,11 @@ fn runs_beside_launch(node: &Node) -> bool {
 
 /// Knows which nodes change state or read it.
 #[derive(Default)]
-struct Effects {
+struct StatefulNodes {
     of_function: FxHashMap<Name, bool>,
 }
 
-impl Effects {
+impl StatefulNodes {
     /// Those among the nodes of regions.
     fn within(&mut self, graph: &Graph, library: &Library) -> NodeSet {
         let members = || graph.iter().filter(|(_, node)| runs_beside_launch(node));

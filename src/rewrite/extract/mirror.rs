@@ -3,7 +3,7 @@
 
 use smol_str::format_smolstr;
 
-use super::split::{Operand, Side, Split};
+use super::split::{Split, SplitArgument, ValueSide};
 use super::transfers::{self, HostEnd};
 use super::{Extraction, shapes, thrift};
 use crate::Result;
@@ -138,7 +138,8 @@ impl Split {
     fn send_loop_state_ahead(&mut self, context: &mut Extraction, mirrored: &Mirrored) -> Result<()> {
         let is_read = |&arg: &usize| mirrored.halves.iter().any(|half| half.reads_arg_on_host(arg));
         let read = (0..mirrored.arg_types.len()).filter(is_read).map(|arg| mirrored.operand(arg));
-        let state = Vec::from_iter(read.filter(|&it| self.is_number(context, it) && self.side(it) == Side::Device));
+        let state =
+            Vec::from_iter(read.filter(|&it| self.is_number(context, it) && self.side(it) == ValueSide::Device));
         if state.is_empty() { Ok(()) } else { self.send_ahead(context, &state, &mirrored.node) }
     }
 
@@ -162,8 +163,8 @@ impl Split {
         }
         let is_carried = |arg: usize| is_loop && forwards[arg].is_none();
         let operand = |arg: usize| self.operand(context, inputs[arg], arg_types[arg], is_carried(arg));
-        let operands: Vec<Operand> = (0..inputs.len()).map(operand).collect();
-        let is_arg_dropped: Vec<bool> = operands.iter().map(|operand| operand.side == Side::Host).collect();
+        let operands: Vec<SplitArgument> = (0..inputs.len()).map(operand).collect();
+        let is_arg_dropped: Vec<bool> = operands.iter().map(|operand| operand.side == ValueSide::Host).collect();
 
         let mut halves = Vec::new();
         for (index, function) in callees.functions.iter().enumerate() {
@@ -175,7 +176,7 @@ impl Split {
             None if is_loop => is_arg_dropped[slot],
             None => {
                 result_types[slot] == STRING
-                    || halves.iter().any(|half| half.side(half.device.returned(slot)) == Side::Host)
+                    || halves.iter().any(|half| half.side(half.device.returned(slot)) == ValueSide::Host)
             }
         };
         let is_dropped = |slot: usize| is_made_on_host(slot) || forwards[slot].is_some_and(|arg| is_arg_dropped[arg]);
@@ -197,20 +198,22 @@ impl Split {
     }
 
     /// `is_carried` says that a loop gives the argument a new value on each trip.
-    fn operand(&self, context: &Extraction, input: Output, value: Type, is_carried: bool) -> Operand {
+    fn operand(&self, context: &Extraction, input: Output, value: Type, is_carried: bool) -> SplitArgument {
         // A reply's shape may follow from that of a number, which must then be known without a transfer.
         let is_traceable = !self.is_unsized(input) || self.cluster_arg(input).is_some();
         let side = match self.side(input) {
-            _ if can_cross(value) && (context.device_uses.is_none() || is_carried || !is_traceable) => Side::Device,
-            _ if can_cross(value) && self.is_loop_state(context, input) => Side::Both,
-            _ if is_carried && value == STRING => Side::Host,
-            Side::Both if is_carried => Side::Device,
+            _ if can_cross(value) && (context.device_uses.is_none() || is_carried || !is_traceable) => {
+                ValueSide::Device
+            }
+            _ if can_cross(value) && self.is_loop_state(context, input) => ValueSide::Both,
+            _ if is_carried && value == STRING => ValueSide::Host,
+            ValueSide::Both if is_carried => ValueSide::Device,
             side => side,
         };
         let known = self.shapes.argument(input);
         match is_carried {
-            true => Operand { side, known: known.map(without_value), cluster_arg: None, is_carried },
-            false => Operand { side, known, cluster_arg: self.cluster_arg(input), is_carried },
+            true => SplitArgument { side, known: known.map(without_value), cluster_arg: None, is_carried },
+            false => SplitArgument { side, known, cluster_arg: self.cluster_arg(input), is_carried },
         }
     }
 

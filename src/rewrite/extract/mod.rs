@@ -14,20 +14,20 @@ mod transfers;
 
 use rustc_hash::FxHashSet;
 
-use self::split::{Operand, Side, Split};
+use self::split::{Split, SplitArgument, ValueSide};
 use self::thrift::DeviceUses;
 pub(super) use self::transfers::core_of_ordinal_attr;
 use super::cluster::{COMPUTATION, Cluster, cluster_calls, expand_padding_map, is_soft};
 use super::edit::{FreshNames, Functions, Rewiring, STRING, can_cross, edge_type};
 use super::host_graphs::{drop_if_unused, edit_host_graphs};
-use super::summary::{Summaries, Summary, VariableUse};
-use super::{Notes, Options, canonicalize};
+use super::summary::{FunctionSummaries, Summary, VariableUse};
+use super::{Notes, PassOptions, canonicalize};
 use crate::error::bail;
 use crate::graph::{Attr, Function, FunctionRef, Graph, Library, Name, Node, NodeId, Program, marks};
 use crate::lower::{Shapes, infer_shapes};
 use crate::{Limits, Result};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     canonicalize::run(program, options)?;
     let (mut originals, mut remarks) = (FxHashSet::default(), Vec::new());
     let is_call = |node: &Node| marks::is_cluster_call(&node.op);
@@ -42,7 +42,7 @@ pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
 fn extract_all(
     host: &mut Function,
     functions: &mut Functions,
-    options: &Options,
+    options: &PassOptions,
     originals: &mut FxHashSet<Name>,
     remarks: &mut Vec<String>,
 ) -> Result<()> {
@@ -51,7 +51,7 @@ fn extract_all(
         expand_padding_map(&mut host.body, call, functions)?;
         clusters.push((call, Cluster::read(&host.body[call], functions)?));
     }
-    let mut summaries = Summaries::default();
+    let mut summaries = FunctionSummaries::default();
     clusters.iter().for_each(|(_, cluster)| _ = summaries.add(functions, &cluster.function.name));
     for function in summaries.names().map(|name| &functions[name]) {
         function.check_annotations()?;
@@ -106,13 +106,18 @@ fn cluster_operands(
     cluster: &Cluster,
     summary: &Summary,
     outside: &Shapes,
-) -> Result<Vec<Operand>> {
+) -> Result<Vec<SplitArgument>> {
     let keeps_numbers = canonicalize::is_canonical(&library[&cluster.function.name]);
     let operand = |(index, variable): (usize, &VariableUse)| {
         let is_number = can_cross(edge_type(graph, cluster.argument(0, index), library)?);
         let is_on_host = keeps_numbers || !is_number || cluster.is_shared(index);
-        let side = if is_on_host && !variable.is_contended() { Side::Both } else { Side::Device };
-        Ok(Operand { side, known: cluster.known_argument(index, outside), cluster_arg: Some(index), is_carried: false })
+        let side = if is_on_host && !variable.is_contended() { ValueSide::Both } else { ValueSide::Device };
+        Ok(SplitArgument {
+            side,
+            known: cluster.known_argument(index, outside),
+            cluster_arg: Some(index),
+            is_carried: false,
+        })
     };
     summary.uses.iter().enumerate().map(operand).collect()
 }
@@ -120,7 +125,7 @@ fn cluster_operands(
 /// What all the functions of one cluster share while they are split.
 struct Extraction<'a, 'library> {
     functions: &'a mut Functions<'library>,
-    summaries: &'a Summaries,
+    summaries: &'a FunctionSummaries,
     cluster: &'a Cluster,
     is_soft: bool,
     limits: Limits,
@@ -140,7 +145,7 @@ struct Extraction<'a, 'library> {
 impl<'a, 'library> Extraction<'a, 'library> {
     fn new(
         functions: &'a mut Functions<'library>,
-        summaries: &'a Summaries,
+        summaries: &'a FunctionSummaries,
         cluster: &'a Cluster,
         is_soft: bool,
         limits: Limits,
@@ -177,7 +182,7 @@ impl<'a, 'library> Extraction<'a, 'library> {
         &mut self,
         graph: &mut Graph,
         call: NodeId,
-        operands: Vec<Operand>,
+        operands: Vec<SplitArgument>,
         rewiring: &mut Rewiring,
     ) -> Result<Attr> {
         let (cluster, caller) = (self.cluster, graph[call].clone());
@@ -188,7 +193,7 @@ impl<'a, 'library> Extraction<'a, 'library> {
         for index in 0..split.device.results.len() {
             let returned = split.device.returned(index);
             let value = edge_type(&split.device.body, returned, self.functions)?;
-            is_on_host.push(value == STRING || split.side(returned) == Side::Host);
+            is_on_host.push(value == STRING || split.side(returned) == ValueSide::Host);
             if is_on_host[index] {
                 let result = split.require_on_host(self, returned, &caller)?;
                 split.host.add_result(result, value);
@@ -231,7 +236,7 @@ impl<'a, 'library> Extraction<'a, 'library> {
         &mut self,
         caller: &Node,
         function: &FunctionRef,
-        operands: Vec<Operand>,
+        operands: Vec<SplitArgument>,
         results: usize,
     ) -> Result<Box<Split>> {
         let name = &function.name;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use smol_str::format_smolstr;
 
-use super::split::{Side, Split};
+use super::split::{Split, ValueSide};
 use super::transfers::{self, HostEnd};
 use super::{Extraction, shapes};
 use crate::Result;
@@ -16,7 +16,7 @@ const ORIGINS: usize = 4;
 
 /// The edges between a region and the rest of its function.
 #[derive(Default)]
-struct Border {
+struct RegionBorder {
     received: OrderedSet<Output>,
     /// The device nodes that it waits for.
     waits_for: OrderedSet<NodeId>,
@@ -29,7 +29,7 @@ struct Border {
     awaited: OrderedSet<NodeId>,
 }
 
-impl Border {
+impl RegionBorder {
     fn has_receive(&self) -> bool {
         !self.received.is_empty() || !self.waits_for.is_empty()
     }
@@ -59,7 +59,7 @@ impl Region {
 
 impl Split {
     pub fn extract_region(&mut self, context: &mut Extraction, consumers: &Consumers, nodes: &[NodeId]) -> Result<()> {
-        let (members, mut border) = (FxHashSet::from_iter(nodes.iter().copied()), Border::default());
+        let (members, mut border) = (FxHashSet::from_iter(nodes.iter().copied()), RegionBorder::default());
         for &id in nodes {
             self.find_edges_in(context, id, &members, &mut border)?;
             self.find_edges_out(context, consumers, id, &members, &mut border);
@@ -100,7 +100,7 @@ impl Split {
 
     /// Sends values for the host half of `user`, which is to come.
     pub fn send_ahead(&mut self, context: &mut Extraction, values: &[Output], user: &Node) -> Result<()> {
-        let border = Border { received: values.iter().copied().collect(), ..Border::default() };
+        let border = RegionBorder { received: values.iter().copied().collect(), ..RegionBorder::default() };
         let region = Region::new(context, format_smolstr!("state_{}", user.name()));
         let predecessors = self.order.after(values.iter().map(|value| value.node), []);
         let compute = self.add_channel(context, &region, vec![user.user_name().clone()], &[], &border)?;
@@ -123,23 +123,26 @@ impl Split {
         context: &Extraction,
         id: NodeId,
         members: &FxHashSet<NodeId>,
-        border: &mut Border,
+        border: &mut RegionBorder,
     ) -> Result<()> {
         let (graph, node) = (&self.device.body, &self.device.body[id]);
         border.follows.extend(node.sources().filter(|&source| self.copies[source].is_some()));
         border.waits_for.extend(self.device_nodes_awaited_by(context, node));
         border.received.extend(self.to_receive(context, id, members));
         let is_stuck = |&&input: &&Output| {
-            graph[input.node].region().is_none() && self.side(input) == Side::Device && !self.is_number(context, input)
+            graph[input.node].region().is_none()
+                && self.side(input) == ValueSide::Device
+                && !self.is_number(context, input)
         };
         node.inputs.iter().find(is_stuck).map_or(Ok(()), |&input| Err(self.cannot_reach_host(context, input, node)))
     }
 
     /// The MLIR bridge works out the shape of such a region's reply from the transfer's operands alone.
-    fn receive_all_operands(&self, context: &Extraction, nodes: &[NodeId], border: &mut Border) {
+    fn receive_all_operands(&self, context: &Extraction, nodes: &[NodeId], border: &mut RegionBorder) {
         let graph = &self.device.body;
         let inputs = nodes.iter().flat_map(|&id| graph[id].inputs.iter().copied());
-        let of_device = inputs.filter(|&input| graph[input.node].region().is_none() && self.side(input) != Side::Host);
+        let of_device =
+            inputs.filter(|&input| graph[input.node].region().is_none() && self.side(input) != ValueSide::Host);
         border.received.extend(of_device.filter(|&input| self.is_number(context, input)));
     }
 
@@ -158,7 +161,7 @@ impl Split {
         consumers: &Consumers,
         id: NodeId,
         members: &FxHashSet<NodeId>,
-        border: &mut Border,
+        border: &mut RegionBorder,
     ) {
         let graph = &self.device.body;
         for edge in consumers.of(id).iter().filter(|edge| !members.contains(&edge.node)) {
@@ -186,7 +189,7 @@ impl Split {
         region: &Region,
         origins: Vec<Name>,
         nodes: &[NodeId],
-        border: &Border,
+        border: &RegionBorder,
     ) -> Result<Node> {
         let (cluster, label, core) = (context.cluster, &region.label, region.core);
         let channel = context.keys.take(format_smolstr!("{}_{label}", cluster.name), |_| false);
@@ -252,7 +255,7 @@ impl Split {
         context: &Extraction,
         region: &Region,
         nodes: &[NodeId],
-        border: &Border,
+        border: &RegionBorder,
         receive: Option<NodeId>,
     ) {
         for &id in nodes {

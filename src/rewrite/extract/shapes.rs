@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::split::Operand;
+use super::split::SplitArgument;
 use crate::graph::{Function, Graph, Name, Node, NodeId, Output, PartialShape, Type, marks};
 use crate::lower::{Argument, SHAPE_NOTES, Shapes};
 use crate::rewrite::edit::constant;
@@ -23,7 +23,7 @@ pub(super) fn with_noted_shapes(receive: Node, values: &[Output], shapes: &Shape
 }
 
 /// A placeholder for an argument. If that comes from outside the cluster, its shape is known at the launch.
-pub(super) fn stand_in(arg: &Node, value: Type, operand: &Operand) -> Node {
+pub(super) fn stand_in(arg: &Node, value: Type, operand: &SplitArgument) -> Node {
     let node = match operand.known.clone() {
         Some(Argument::Constant(value)) => return constant(arg.name().clone(), value).standing_for(arg),
         Some(Argument::Tensor(shape)) => placeholder(arg, value, Some(&shape.dims)),

@@ -16,13 +16,13 @@ use crate::graph::{Consumers, DeclaredAttr, Function, FunctionRef, Name, Node, N
 use crate::lower::{Argument, Shapes, infer_shapes};
 use crate::rewrite::canonicalize::is_first_read;
 use crate::rewrite::edit::{Rewiring, STRING, constant, drop_stale_colocation, edge_type};
-use crate::rewrite::schedule::{Step, schedule};
+use crate::rewrite::schedule::{NextUp, schedule};
 use crate::rewrite::summary::Roots;
 use crate::{Error, Result};
 
 /// Who has a value without a transfer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
+pub(super) enum ValueSide {
     Device,
     Both,
     Host,
@@ -30,8 +30,8 @@ pub(super) enum Side {
 
 /// What a function is told of an argument.
 #[derive(Clone)]
-pub(super) struct Operand {
-    pub side: Side,
+pub(super) struct SplitArgument {
+    pub side: ValueSide,
     pub known: Option<Argument>,
     /// The argument of the cluster's function that it is.
     pub cluster_arg: Option<usize>,
@@ -63,7 +63,7 @@ pub(super) struct Split {
     /// The nodes that the function must finish before it returns.
     pub awaited: FxHashSet<NodeId>,
     pub is_changed: bool,
-    operands: Vec<Operand>,
+    operands: Vec<SplitArgument>,
     arg_numbers: FxHashMap<NodeId, usize>,
     roots: Roots,
     /// It follows the MLIR bridge, so the host has its own constants, and the transfers take turns.
@@ -74,13 +74,13 @@ pub(super) struct Split {
 
 impl Split {
     /// Boxed, since nested control flow keeps several on the stack at each level.
-    pub fn run(context: &mut Extraction, device: Function, operands: Vec<Operand>) -> Result<Box<Split>> {
+    pub fn run(context: &mut Extraction, device: Function, operands: Vec<SplitArgument>) -> Result<Box<Split>> {
         let mut split = Split::new(context, device, operands)?;
         split.walk(context)?;
         Ok(split)
     }
 
-    fn new(context: &Extraction, mut device: Function, operands: Vec<Operand>) -> Result<Box<Split>> {
+    fn new(context: &Extraction, mut device: Function, operands: Vec<SplitArgument>) -> Result<Box<Split>> {
         if device.args.len() != operands.len() {
             bail!("function `{}` takes {} arguments, and gets {}", device.name, device.args.len(), operands.len());
         }
@@ -88,7 +88,7 @@ impl Split {
         let with_side = |side| args().filter(move |(_, operand)| operand.side == side).map(|(arg, _)| arg);
         let is_handle = |arg: &Output| device.body[arg.node].attrs.get("T") == Ok(Type::Resource);
         let (variables, host_only) =
-            (with_side(Side::Device).filter(is_handle).collect(), with_side(Side::Host).collect());
+            (with_side(ValueSide::Device).filter(is_handle).collect(), with_side(ValueSide::Host).collect());
         reclaim::reclaim_constants(&mut device.body);
         let roots = Roots::new(&device, context.summaries, context.functions);
         reclaim::reclaim_variable_ops(&mut device.body, &roots, &variables);
@@ -132,8 +132,8 @@ impl Split {
         }
         for step in schedule(&self.device.body, &consumers, |id| self.device.body[id].region())? {
             match step {
-                Step::Group(nodes) => self.extract_region(context, &consumers, &nodes)?,
-                Step::Single(id) => self.place_on_device(context, id)?,
+                NextUp::Group(nodes) => self.extract_region(context, &consumers, &nodes)?,
+                NextUp::Single(id) => self.place_on_device(context, id)?,
             }
         }
         Ok(())
@@ -191,7 +191,7 @@ impl Split {
         self.is_changed = true;
     }
 
-    pub fn operand_of(&self, arg: Output) -> Option<&Operand> {
+    pub fn operand_of(&self, arg: Output) -> Option<&SplitArgument> {
         self.arg_numbers.get(&arg.node).map(|&number| &self.operands[number])
     }
 
@@ -204,7 +204,7 @@ impl Split {
         let root = if self.copies[output.node].is_some() { output } else { self.roots.of(output) };
         let source = &self.device.body[root.node];
         let is_there = match self.arg_numbers.get(&root.node) {
-            Some(&number) => self.operands[number].side != Side::Device,
+            Some(&number) => self.operands[number].side != ValueSide::Device,
             None if source.op == "Const" && (self.is_thrifty || source.attrs.get("dtype") == Ok(STRING)) => true,
             None if self.is_read_before_launch(root) => true,
             None => self.copies[root.node].is_some() || self.twins.contains_key(&root),
@@ -216,14 +216,14 @@ impl Split {
     fn is_read_before_launch(&self, output: Output) -> bool {
         let (graph, read) = (&self.device.body, &self.device.body[output.node]);
         let is_first = self.is_thrifty && self.is_outermost && is_first_read(graph, read);
-        is_first && self.side(read.inputs[0]) == Side::Both && !self.is_unsized(output)
+        is_first && self.side(read.inputs[0]) == ValueSide::Both && !self.is_unsized(output)
     }
 
-    pub fn side(&self, output: Output) -> Side {
+    pub fn side(&self, output: Output) -> ValueSide {
         match self.host_origin(output) {
-            None => Side::Device,
-            Some(_) if self.host_only.contains(&output) => Side::Host,
-            Some(_) => Side::Both,
+            None => ValueSide::Device,
+            Some(_) if self.host_only.contains(&output) => ValueSide::Host,
+            Some(_) => ValueSide::Both,
         }
     }
 
@@ -358,14 +358,14 @@ impl Split {
                 dropped.insert(result);
             } else if self.host_only.contains(&returned) {
                 let root = self.roots.of(returned);
-                if self.side(root) == Side::Host || !self.arg_numbers.contains_key(&root.node) {
+                if self.side(root) == ValueSide::Host || !self.arg_numbers.contains_key(&root.node) {
                     return Err(self.cannot_reach_device(context, returned, caller));
                 }
                 self.device.body[result].inputs[0] = root;
             }
         }
         let args = self.device.args.iter().zip(&self.operands);
-        dropped.extend(args.filter(|(_, operand)| operand.side == Side::Host).map(|(&arg, _)| arg));
+        dropped.extend(args.filter(|(_, operand)| operand.side == ValueSide::Host).map(|(&arg, _)| arg));
         if !self.is_changed && dropped.is_empty() && self.replacements.is_empty() {
             return Ok(None);
         }

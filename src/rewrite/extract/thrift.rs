@@ -3,13 +3,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Extraction;
-use super::split::{Side, Split};
+use super::split::{Split, ValueSide};
 use crate::Result;
 use crate::graph::{CallKind, Consumers, Function, Library, Name, Node, NodeId, Output, Type, callees_first};
 use crate::rewrite::canonicalize::is_first_read;
 use crate::rewrite::edit::{can_cross, edge_type};
-use crate::rewrite::schedule::{Step, schedule};
-use crate::rewrite::summary::Summaries;
+use crate::rewrite::schedule::{NextUp, schedule};
+use crate::rewrite::summary::FunctionSummaries;
 
 /// For each function of a canonical cluster: how the device uses each argument.
 pub(super) struct DeviceUses(FxHashMap<Name, Vec<DeviceUse>>);
@@ -23,7 +23,7 @@ enum DeviceUse {
 }
 
 impl DeviceUses {
-    pub fn new(cluster: &Name, summaries: &Summaries, library: &Library) -> DeviceUses {
+    pub fn new(cluster: &Name, summaries: &FunctionSummaries, library: &Library) -> DeviceUses {
         let mut uses = DeviceUses(FxHashMap::default());
         for name in callees_first(library, vec![cluster.clone()], |node| summaries.holds_region(node, library)) {
             let own = uses.within(&library[&name], summaries, library);
@@ -32,7 +32,7 @@ impl DeviceUses {
         uses
     }
 
-    fn within(&self, function: &Function, summaries: &Summaries, library: &Library) -> Vec<DeviceUse> {
+    fn within(&self, function: &Function, summaries: &FunctionSummaries, library: &Library) -> Vec<DeviceUse> {
         let numbers: FxHashMap<NodeId, usize> = function.args.iter().copied().zip(0..).collect();
         let mut uses = vec![DeviceUse::None; function.args.len()];
         for (id, node) in function.body.iter() {
@@ -48,7 +48,7 @@ impl DeviceUses {
     }
 
     /// Whether the device needs the value of a node's input.
-    pub fn reads(&self, node: &Node, input: usize, summaries: &Summaries, library: &Library) -> bool {
+    pub fn reads(&self, node: &Node, input: usize, summaries: &FunctionSummaries, library: &Library) -> bool {
         if node.region().is_some() {
             return false;
         }
@@ -67,7 +67,7 @@ impl DeviceUses {
 /// Neighbouring ops that share an `XlaHostCompute`. The bridge gives each op its own, so at most one of them is sent
 /// values and at most one replies. Only ops that pass on values of unknown shape share their messages.
 #[derive(Default)]
-struct Run {
+struct SharedTransfer {
     nodes: Vec<NodeId>,
     members: FxHashSet<NodeId>,
     received: FxHashSet<Output>,
@@ -76,9 +76,9 @@ struct Run {
 
 impl Split {
     pub fn walk_in_program_order(&mut self, context: &mut Extraction, consumers: &Consumers) -> Result<()> {
-        let mut run = Run::default();
+        let mut run = SharedTransfer::default();
         for step in schedule(&self.device.body, consumers, |_| None::<()>)? {
-            let Step::Single(id) = step else { unreachable!("nothing is grouped") };
+            let NextUp::Single(id) = step else { unreachable!("nothing is grouped") };
             let node = &self.device.body[id];
             if node.region().is_some() {
                 if !self.can_join(context, consumers, id, &run) {
@@ -100,12 +100,12 @@ impl Split {
         self.extract_run(context, consumers, &mut run)
     }
 
-    fn extract_run(&mut self, context: &mut Extraction, consumers: &Consumers, run: &mut Run) -> Result<()> {
+    fn extract_run(&mut self, context: &mut Extraction, consumers: &Consumers, run: &mut SharedTransfer) -> Result<()> {
         let nodes = std::mem::take(run).nodes;
         if nodes.is_empty() { Ok(()) } else { self.extract_region(context, consumers, &nodes) }
     }
 
-    fn can_join(&self, context: &Extraction, consumers: &Consumers, id: NodeId, run: &Run) -> bool {
+    fn can_join(&self, context: &Extraction, consumers: &Consumers, id: NodeId, run: &SharedTransfer) -> bool {
         let (graph, Some(&first)) = (&self.device.body, run.nodes.first()) else { return true };
         let core_of = |id: NodeId| graph[id].region().and_then(|label| context.cluster.host_cores.get(label));
         let from_run = || graph[id].inputs.iter().copied().filter(|input| run.members.contains(&input.node));
@@ -159,8 +159,10 @@ impl Split {
         let inputs = graph[id].inputs.iter().copied().filter(|input| !members.contains(&input.node));
         inputs.filter(|&input| self.is_number(context, input)).filter(move |&input| match self.side(input) {
             _ if graph[input.node].region().is_some() => is_unsized && !self.is_unsized(input),
-            Side::Device => is_unsized || !self.received.contains_key(&input) || self.is_captured(context, id, input),
-            Side::Both | Side::Host => false,
+            ValueSide::Device => {
+                is_unsized || !self.received.contains_key(&input) || self.is_captured(context, id, input)
+            }
+            ValueSide::Both | ValueSide::Host => false,
         })
     }
 

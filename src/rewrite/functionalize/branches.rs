@@ -14,7 +14,7 @@ use crate::graph::{Function, Graph, Library, Node, NodeId, Output, PartialShape,
 use crate::rewrite::edit::{OrderedMap, OrderedSet, edge_type};
 
 /// One `If` in the making.
-struct Round {
+struct PendingIf {
     id: NodeId,
     /// The false branch, then the true one.
     branches: [Function; 2],
@@ -23,12 +23,12 @@ struct Round {
     result_types: Vec<Type>,
 }
 
-struct Builder<'a> {
+struct BranchMaker<'a> {
     graph: &'a mut Graph,
     library: &'a Library,
     conds: &'a Conds,
     cond: usize,
-    rounds: Vec<Round>,
+    rounds: Vec<PendingIf>,
     /// For each node of the branches that an `If` has taken: that round, and its copy there.
     copies: FxHashMap<NodeId, (usize, NodeId)>,
     handed_on: FxHashMap<Output, Output>,
@@ -45,7 +45,7 @@ pub(super) fn replace_cond(
     let members = Vec::from_iter(found.nodes.iter().copied().filter(|&id| graph.get(id).is_some()));
     let (copies, handed_on) = Default::default();
     let mut builder =
-        Builder { graph, library: outliner.functions, conds, cond, rounds: Vec::new(), copies, handed_on };
+        BranchMaker { graph, library: outliner.functions, conds, cond, rounds: Vec::new(), copies, handed_on };
     for merges in &found.rounds {
         builder.add_round(merges, &[])?;
     }
@@ -56,7 +56,7 @@ pub(super) fn replace_cond(
     }
 
     let mut ifs = Vec::new();
-    for Round { id, branches: [otherwise, then], operands, controls, result_types } in builder.rounds {
+    for PendingIf { id, branches: [otherwise, then], operands, controls, result_types } in builder.rounds {
         let (operands, operand_types): (Vec<Output>, Vec<Type>) = operands.into_iter().unzip();
         let mut node = std::mem::take(&mut graph[id])
             .with_inputs([found.predicate].into_iter().chain(operands))
@@ -73,7 +73,7 @@ pub(super) fn replace_cond(
     Ok(ifs)
 }
 
-impl Builder<'_> {
+impl BranchMaker<'_> {
     /// The side of this conditional that a node is on.
     fn side_of(&self, id: NodeId) -> Option<usize> {
         self.conds.branch_of[id].filter(|branch| branch.cond == self.cond).map(|branch| branch.side)
@@ -85,7 +85,7 @@ impl Builder<'_> {
         let nodes = ancestors(self.graph, roots, |id| self.side_of(id).is_some() && !self.copies.contains_key(&id));
         let id = self.add_if_node(merges, &nodes);
         let (branches, operands, controls, result_types) = Default::default();
-        self.rounds.push(Round { id, branches, operands, controls, result_types });
+        self.rounds.push(PendingIf { id, branches, operands, controls, result_types });
         let round = self.rounds.len() - 1;
 
         let sides = Vec::from_iter(nodes.iter().filter_map(|&id| Some((id, self.side_of(id)?))));
@@ -116,7 +116,7 @@ impl Builder<'_> {
         self.graph.add(node.with_attr("Tcond", Type::Tensor(DType::Pred)).with_defaults())
     }
 
-    fn current(&mut self) -> &mut Round {
+    fn current(&mut self) -> &mut PendingIf {
         self.rounds.last_mut().expect("a round has begun")
     }
 
@@ -201,7 +201,7 @@ impl Builder<'_> {
     }
 }
 
-impl Round {
+impl PendingIf {
     fn add_result(&mut self, value: Type) -> Output {
         self.result_types.push(value);
         self.id.output(self.result_types.len() - 1)

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::error::bail;
 use crate::graph::{Consumers, Function, Graph, Library, NodeId, Output, topological_order};
 use crate::rewrite::edit::edge_type;
-use crate::rewrite::schedule::{Step, schedule};
+use crate::rewrite::schedule::{NextUp, schedule};
 
 /// One side of a conditional.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -48,7 +48,7 @@ pub(super) fn functionalize(function: &mut Function, outliner: &mut Outliner) ->
     }
     let mut conds = Conds::find(graph, outliner.functions)?;
     for step in schedule(graph, &Consumers::new(graph), |id| conds.cond_of[id].filter(|_| is_merge(&graph[id])))? {
-        if let Step::Group(merges) = step
+        if let NextUp::Group(merges) = step
             && let Some(cond) = conds.cond_of[merges[0]]
         {
             conds.all[cond].rounds.push(merges);

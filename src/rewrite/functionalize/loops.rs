@@ -22,17 +22,17 @@ pub(super) fn functionalize(function: &mut Function, outliner: &mut Outliner) ->
     Ok(())
 }
 
-struct Variable {
+struct LoopVariable {
     enter: NodeId,
     value: Type,
     /// The `NextIteration`, unless it is the same on every trip.
     next: Option<NodeId>,
 }
 
-struct Loop {
+struct SwitchLoop {
     condition: NodeId,
     /// By the node that the loop reads them from: a `Merge`, or a constant `Enter`.
-    variables: OrderedMap<NodeId, Variable>,
+    variables: OrderedMap<NodeId, LoopVariable>,
     switches: FxHashSet<NodeId>,
     /// Each `Exit`, with the number of its variable.
     exits: Vec<(NodeId, usize)>,
@@ -40,7 +40,7 @@ struct Loop {
 
 /// Gives the nodes that now stand for the loop in the frame around it.
 fn replace_loop(graph: &mut Graph, nodes: &[NodeId], outliner: &mut Outliner) -> Result<Vec<NodeId>> {
-    let found = Loop::find(graph, nodes, outliner)?;
+    let found = SwitchLoop::find(graph, nodes, outliner)?;
     found.simplify(graph, nodes, outliner)?;
     let parts = found.outline(graph, nodes, outliner)?;
 
@@ -69,16 +69,18 @@ fn replace_loop(graph: &mut Graph, nodes: &[NodeId], outliner: &mut Outliner) ->
     Ok(found.exits.iter().map(|&(exit, _)| exit).chain([id]).collect())
 }
 
-impl Loop {
-    fn find(graph: &Graph, nodes: &[NodeId], outliner: &Outliner) -> Result<Loop> {
+impl SwitchLoop {
+    fn find(graph: &Graph, nodes: &[NodeId], outliner: &Outliner) -> Result<SwitchLoop> {
         let all = |is_wanted: fn(&Node) -> bool| nodes.iter().copied().filter(move |&id| is_wanted(&graph[id]));
         let [condition] = Vec::from_iter(all(|node| node.op == "LoopCond"))[..] else {
             bail!("it needs exactly one LoopCond")
         };
         let mut variables = OrderedMap::default();
         let mut add = |read: NodeId, enter: NodeId, next| {
-            variables
-                .insert(read, Variable { enter, value: edge_type(graph, enter.output(0), outliner.functions)?, next });
+            variables.insert(
+                read,
+                LoopVariable { enter, value: edge_type(graph, enter.output(0), outliner.functions)?, next },
+            );
             Ok::<_, Error>(())
         };
         for id in all(is_merge) {
@@ -106,7 +108,7 @@ impl Loop {
             }
         };
         let exits = all(is_exit).map(exit).collect::<Result<_>>()?;
-        Ok(Loop { condition, variables, switches, exits })
+        Ok(SwitchLoop { condition, variables, switches, exits })
     }
 
     /// Makes plain nodes of those that only steered the loop, so that the control edges on them survive.
@@ -153,7 +155,7 @@ impl Loop {
         }
 
         let predicate = (self.condition, edge_type(graph, self.condition.output(0), outliner.functions)?);
-        let next = |(&read, variable): (&NodeId, &Variable)| (variable.next.unwrap_or(read), variable.value);
+        let next = |(&read, variable): (&NodeId, &LoopVariable)| (variable.next.unwrap_or(read), variable.value);
         let mut cond = self.function(graph, &cond_nodes, [predicate], &[])?;
         let mut body = self.function(graph, &body_nodes, self.variables.iter().map(next), &effects)?;
         conds::functionalize(&mut cond, outliner)?;

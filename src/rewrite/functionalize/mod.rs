@@ -9,11 +9,11 @@ use smol_str::format_smolstr;
 
 use super::edit::{Functions, drop_stale_colocation};
 use super::host_graphs::functions_of_clusters;
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::Result;
 use crate::graph::{Function, FunctionRef, Graph, Node, NodeId, Program, callees_first, marks};
 
-pub(super) fn run(program: &mut Program, _: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, _: &PassOptions) -> Result<Notes> {
     let roots = functions_of_clusters(program, |node| marks::is_cluster_call(&node.op));
     let names = callees_first(&program.library, roots, |_| true);
     let (mut functions, mut constructs) = (Functions::new(&mut program.library), 0);

@@ -9,9 +9,9 @@ use crate::graph::{marks, topological_order};
 use crate::rewrite::canonicalize::{is_canonical, is_known_before_launch};
 use crate::rewrite::cluster::Cluster;
 use crate::rewrite::edit::{STRING, edge_type};
-use crate::rewrite::summary::{Roots, Summaries, only_reads_variable};
+use crate::rewrite::summary::{FunctionSummaries, Roots, only_reads_variable};
 
-pub(super) struct Ends {
+pub(super) struct HeadAndTail {
     /// In topological order, each with the label of the region that it serves.
     pub head: Vec<(NodeId, Name)>,
     pub tail: Vec<(NodeId, Name)>,
@@ -22,8 +22,13 @@ pub(super) struct Ends {
     pub roots: Roots,
 }
 
-impl Ends {
-    pub fn choose(function: &Function, cluster: &Cluster, summaries: &Summaries, library: &Library) -> Result<Ends> {
+impl HeadAndTail {
+    pub fn choose(
+        function: &Function,
+        cluster: &Cluster,
+        summaries: &FunctionSummaries,
+        library: &Library,
+    ) -> Result<HeadAndTail> {
         let graph = &function.body;
         let uses = &summaries.get(&cluster.function.name).expect("the cluster's function is summarized").uses;
         let is_shared = |index: usize| cluster.replicas > 1 && cluster.is_shared(index);
@@ -40,13 +45,14 @@ impl Ends {
         let (mut head, copied) = chooser.head();
         let tail = chooser.tail(&head);
         chooser.keep_needed_copies(&mut head, &tail, &copied);
-        let listed = |labels: &Labels| chooser.order.iter().filter_map(|&id| Some((id, labels[id].clone()?))).collect();
+        let listed =
+            |labels: &LabelledMembers| chooser.order.iter().filter_map(|&id| Some((id, labels[id].clone()?))).collect();
         let shared: FxHashSet<NodeId> =
             (0..uses.len()).filter(|&it| is_shared(it)).map(|it| function.args[it]).collect();
         let mut unreplicated = NodeSet::new();
         let writes = chooser.order.iter().filter(|&&id| chooser.region_written_back(id).is_some());
         unreplicated.extend(writes.copied().filter(|&id| shared.contains(&graph[id].inputs[0].node)));
-        Ok(Ends { head: listed(&head), tail: listed(&tail), copied, unreplicated, roots: chooser.roots })
+        Ok(HeadAndTail { head: listed(&head), tail: listed(&tail), copied, unreplicated, roots: chooser.roots })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,7 +61,7 @@ impl Ends {
 }
 
 /// The members of a head or a tail, each with its region.
-type Labels = SecondaryMap<NodeId, Option<Name>>;
+type LabelledMembers = SecondaryMap<NodeId, Option<Name>>;
 
 struct Chooser<'a> {
     graph: &'a Graph,
@@ -70,8 +76,8 @@ struct Chooser<'a> {
 
 impl Chooser<'_> {
     /// Also gives the members that are as cheap to have twice as to pass on.
-    fn head(&self) -> (Labels, NodeSet) {
-        let (mut head, mut copied, casts) = (Labels::new(), NodeSet::new(), self.casts_for_the_host());
+    fn head(&self) -> (LabelledMembers, NodeSet) {
+        let (mut head, mut copied, casts) = (LabelledMembers::new(), NodeSet::new(), self.casts_for_the_host());
         for &id in &self.order {
             let node = &self.graph[id];
             if !node.sources().all(|source| self.graph[source].op == "_Arg" || head[source].is_some()) {
@@ -122,8 +128,8 @@ impl Chooser<'_> {
         casts
     }
 
-    fn tail(&self, head: &Labels) -> Labels {
-        let mut tail = Labels::new();
+    fn tail(&self, head: &LabelledMembers) -> LabelledMembers {
+        let mut tail = LabelledMembers::new();
         for &id in self.order.iter().rev().filter(|&&id| head[id].is_none()) {
             let node = &self.graph[id];
             if let Some(region) = self.region_written_back(id) {
@@ -158,7 +164,7 @@ impl Chooser<'_> {
     }
 
     /// Leaves in the head only the copies that another node which moves reads or follows, and gives them its region.
-    fn keep_needed_copies(&self, head: &mut Labels, tail: &Labels, copied: &NodeSet) {
+    fn keep_needed_copies(&self, head: &mut LabelledMembers, tail: &LabelledMembers, copied: &NodeSet) {
         for &id in self.order.iter().rev().filter(|&&id| copied.contains(id)) {
             let mut moving = self.consumers.nodes(id).filter_map(|next| head[next].as_ref().or(tail[next].as_ref()));
             head[id] = moving.next().cloned();

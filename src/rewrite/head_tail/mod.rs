@@ -9,16 +9,16 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::format_smolstr;
 
-use self::choose::Ends;
+use self::choose::HeadAndTail;
 use super::cluster::{COMPUTATION, Cluster, cluster_calls, expand_padding_map};
 use super::edit::{Functions, Rewiring, can_cross, identity};
 use super::host_graphs::{drop_if_unused, edit_host_graphs};
-use super::summary::Summaries;
-use super::{Notes, Options, canonicalize};
+use super::summary::FunctionSummaries;
+use super::{Notes, PassOptions, canonicalize};
 use crate::Result;
 use crate::graph::{Function, Library, Name, Node, NodeId, Program, marks};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     canonicalize::run(program, options)?;
     let mut originals = FxHashSet::default();
     let is_call = |node: &Node| marks::is_cluster_call(&node.op);
@@ -28,7 +28,7 @@ pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
 }
 
 fn move_all(host: &mut Function, functions: &mut Functions, originals: &mut FxHashSet<Name>) -> Result<()> {
-    let (mut summaries, mut rewiring) = (Summaries::default(), Rewiring::default());
+    let (mut summaries, mut rewiring) = (FunctionSummaries::default(), Rewiring::default());
     for mut call in cluster_calls(&host.body) {
         expand_padding_map(&mut host.body, call, functions)?;
         let cluster = Cluster::read(&host.body[call], functions)?;
@@ -43,7 +43,7 @@ fn move_all(host: &mut Function, functions: &mut Functions, originals: &mut FxHa
             function = Arc::new(original.instantiate(&cluster.function.attrs));
         }
         remove_border_identities(&mut function, functions)?;
-        let ends = Ends::choose(&function, &cluster, &summaries, functions)?;
+        let ends = HeadAndTail::choose(&function, &cluster, &summaries, functions)?;
         if !ends.is_empty() || !Arc::ptr_eq(&function, &original) {
             let middle = Arc::make_mut(&mut function);
             let moved = relocate::relocate(&mut host.body, call, &cluster, middle, &ends, functions, &mut rewiring);

@@ -6,7 +6,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
-use super::choose::Ends;
+use super::choose::HeadAndTail;
 use crate::Result;
 use crate::graph::{Function, Graph, Library, Name, Node, NodeId, NodeSet, Output, Type, marks};
 use crate::rewrite::cluster::{Cluster, start_of};
@@ -19,7 +19,7 @@ pub(super) fn relocate(
     former: NodeId,
     cluster: &Cluster,
     function: &mut Function,
-    ends: &Ends,
+    ends: &HeadAndTail,
     library: &Library,
     rewiring: &mut Rewiring,
 ) -> Result<NodeId> {
@@ -52,7 +52,7 @@ struct Mover<'a> {
     host: &'a mut Graph,
     cluster: &'a Cluster,
     function: &'a mut Function,
-    ends: &'a Ends,
+    ends: &'a HeadAndTail,
     arg_numbers: FxHashMap<NodeId, usize>,
     /// For each node that moves: its copies, replica by replica.
     copies: SecondaryMap<NodeId, Vec<NodeId>>,

@@ -10,7 +10,7 @@ use super::cluster::is_soft;
 use super::edit::{Functions, STRING};
 use super::functionalize::is_dataflow_control;
 use super::host_graphs::{device_functions, edit_host_graphs};
-use super::{Bridge, Moved, Notes, Options};
+use super::{Bridge, Moved, Notes, PassOptions};
 use crate::error::bail;
 use crate::graph::{Consumers, Function, Graph, Library, Name, Node, NodeId, Output, Program, Type};
 use crate::graph::{callees_first, flood, functions_of, marks};
@@ -19,7 +19,7 @@ use crate::{Result, ops};
 /// The labels of the regions that this pass makes start so.
 const AUTOMATIC: &str = "auto";
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     let mut marker = Marker::default();
     marker.mark_all(program, options)?;
     if let (Some(Bridge::Graph), Some(Moved { node, op, .. })) = (options.bridge, marker.moved.first()) {
@@ -90,7 +90,7 @@ pub(crate) fn needs_host(graph: &Graph, node: &Node, library: &Library) -> bool 
 
 /// What to move out of one graph.
 #[derive(Default)]
-struct Plan {
+struct Moves {
     nodes: Vec<NodeId>,
     /// A variant of the host is an argument or a result, so whatever calls the function goes to the host whole.
     moves_caller: bool,
@@ -106,7 +106,7 @@ struct Marker {
 }
 
 impl Marker {
-    fn mark_all(&mut self, program: &mut Program, options: &Options) -> Result<()> {
+    fn mark_all(&mut self, program: &mut Program, options: &PassOptions) -> Result<()> {
         let is_soft_head = |node: &Node| is_head(node) && is_soft(node, options);
         edit_host_graphs(program, is_soft_head, |host, functions| {
             let heads = host.body.iter().filter(|(_, node)| node.op == marks::METADATA_OP && is_soft_head(node));
@@ -159,10 +159,10 @@ impl Marker {
 fn plan(
     graph: &Graph,
     library: &Library,
-    callees: &FxHashMap<Name, Plan>,
+    callees: &FxHashMap<Name, Moves>,
     follows_mlir: bool,
     is_member: impl Fn(&Node) -> bool,
-) -> Plan {
+) -> Moves {
     let callee_moves = |node: &Node| {
         node.functions(library).any(|callee| callees.get(&callee.name).is_some_and(|plan| plan.moves_caller))
     };
@@ -173,7 +173,7 @@ fn plan(
     };
     let seeds = Vec::from_iter(graph.iter().filter(|(_, node)| is_member(node) && is_seed(node)).map(|(id, _)| id));
     if seeds.is_empty() {
-        return Plan::default();
+        return Moves::default();
     }
 
     // A variant can't cross, so its producer and its consumers follow each other.
@@ -187,7 +187,7 @@ fn plan(
         producers.chain(readers).filter(|&neighbor| is_member(&graph[neighbor]))
     });
     let found = || graph.iter().filter(|&(id, node)| on_host.contains(id) && node.region().is_none());
-    Plan {
+    Moves {
         nodes: found()
             .filter(|(_, node)| !stays(node, library) || node.call_kind(library).is_some())
             .map(|(id, _)| id)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(super) enum DeviceKind {
     #[default]
     Cpu,
     Tpu,
@@ -13,7 +13,7 @@ pub(super) enum Kind {
 /// A device, or a set of them where a part is left open. All jobs and tasks count as one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Device {
-    pub kind: Option<Kind>,
+    pub kind: Option<DeviceKind>,
     pub index: Option<u32>,
 }
 
@@ -27,9 +27,9 @@ impl Device {
         let (kind, index) = part.split_once(':').unwrap_or((part, "*"));
         let kind = match &*kind.to_ascii_uppercase() {
             "*" => None,
-            "CPU" | "XLA_CPU" => Some(Kind::Cpu),
-            "TPU" => Some(Kind::Tpu),
-            "TPU_SYSTEM" => Some(Kind::TpuSystem),
+            "CPU" | "XLA_CPU" => Some(DeviceKind::Cpu),
+            "TPU" => Some(DeviceKind::Tpu),
+            "TPU_SYSTEM" => Some(DeviceKind::TpuSystem),
             // It names a core of a cluster, and means nothing outside one.
             "TPU_REPLICATED_CORE" => return Some(Device::default()),
             _ => return None,
@@ -55,9 +55,9 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.kind {
             None => "*",
-            Some(Kind::Cpu) => "CPU",
-            Some(Kind::Tpu) => "TPU",
-            Some(Kind::TpuSystem) => "TPU_SYSTEM",
+            Some(DeviceKind::Cpu) => "CPU",
+            Some(DeviceKind::Tpu) => "TPU",
+            Some(DeviceKind::TpuSystem) => "TPU_SYSTEM",
         };
         match self.index {
             Some(index) => write!(f, "/device:{kind}:{index}"),

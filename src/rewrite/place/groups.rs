@@ -17,13 +17,13 @@ use crate::rewrite::isolate_calls::inspected_function;
 use crate::{Error, Result};
 
 /// Disjoint sets of nodes, each with the devices that its members allow.
-pub(super) struct Groups {
+pub(super) struct Colocations {
     parents: Vec<NodeId>,
     /// Of each set's root.
     requests: SecondaryMap<NodeId, Device>,
 }
 
-impl Groups {
+impl Colocations {
     pub fn root(&mut self, mut id: NodeId) -> NodeId {
         while self.parents[id.index()] != id {
             self.parents[id.index()] = self.parents[self.parents[id.index()].index()];
@@ -52,12 +52,12 @@ impl Groups {
 }
 
 /// For each argument and then each result of a function: its group in the body, and what that asks for.
-type Ends = Rc<[(NodeId, Device)]>;
+type BorderGroups = Rc<[(NodeId, Device)]>;
 
 pub(super) struct Grouper {
     pub is_soft: bool,
     nesting: Limit,
-    inspected: FxHashMap<Name, Ends>,
+    inspected: FxHashMap<Name, BorderGroups>,
     /// The calls that are being looked into, outermost first: the node, and its function.
     stack: Vec<(Name, Name)>,
 }
@@ -82,9 +82,9 @@ impl Grouper {
         Ok(())
     }
 
-    pub fn group(&mut self, graph: &Graph, library: &Library) -> Result<Groups> {
+    pub fn group(&mut self, graph: &Graph, library: &Library) -> Result<Colocations> {
         let mut groups =
-            Groups { parents: (0..graph.id_bound()).map(NodeId::new).collect(), requests: SecondaryMap::new() };
+            Colocations { parents: (0..graph.id_bound()).map(NodeId::new).collect(), requests: SecondaryMap::new() };
         let on_host = || graph.iter().filter(|(_, node)| !is_for_device(node));
         for (id, node) in on_host().filter(|(_, node)| !node.device.is_empty()) {
             match Device::parse(&node.device) {
@@ -129,7 +129,7 @@ impl Grouper {
         Ok(groups)
     }
 
-    fn inspect(&mut self, call: &Node, called: &FunctionRef, library: &Library) -> Result<Ends> {
+    fn inspect(&mut self, call: &Node, called: &FunctionRef, library: &Library) -> Result<BorderGroups> {
         let is_generic = called.attrs.iter().next().is_some();
         if let Some(ends) = self.inspected.get(&called.name).filter(|_| !is_generic) {
             return Ok(ends.clone());
@@ -150,7 +150,7 @@ impl Grouper {
         let function = call.callee(&called.name, library)?.instantiate(&called.attrs);
         let mut groups = self.group(&function.body, library)?;
         self.stack.pop();
-        let ends: Ends =
+        let ends: BorderGroups =
             function.args.iter().chain(&function.results).map(|&end| (groups.root(end), groups.request(end))).collect();
         self.inspected.insert(called.name.clone(), ends.clone());
         Ok(ends)
@@ -177,8 +177,8 @@ fn join_around_call(
     graph: &Graph,
     consumers: &Consumers,
     call: NodeId,
-    ends: &Ends,
-    groups: &mut Groups,
+    ends: &BorderGroups,
+    groups: &mut Colocations,
     library: &Library,
 ) {
     let node = &graph[call];

@@ -7,17 +7,17 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smol_str::ToSmolStr;
 
-use self::device::{Device, Kind};
-use self::groups::{Grouper, Groups};
+use self::device::{Device, DeviceKind};
+use self::groups::{Colocations, Grouper};
 use super::cluster::is_soft;
 use super::edit::STRING;
 use super::host_graphs::{edit_host_graphs, is_for_device};
 use super::mark_outside::needs_host;
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::graph::{Consumers, Graph, Library, Name, Node, NodeId, Program, marks};
 use crate::{Result, ops};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     let has_soft_cluster = || {
         let graphs = [&program.graph].into_iter().chain(program.library.values().map(|function| &function.body));
         graphs.flat_map(Graph::iter).any(|(_, node)| is_soft(node, options))
@@ -33,13 +33,13 @@ fn place(graph: &mut Graph, library: &Library, grouper: &mut Grouper) -> Result<
     for (id, node) in graph.iter().filter(|(_, node)| !is_for_device(node)) {
         sizes[groups.root(id)] += 1;
         let request = groups.request(id);
-        if request.kind == Some(Kind::Tpu) && runs_only_on_cpu(graph, node, library) {
+        if request.kind == Some(DeviceKind::Tpu) && runs_only_on_cpu(graph, node, library) {
             grouper.refuse(|| format!("{node} is bound to {request}, and only a CPU can run it"))?;
-            groups.set_request(id, Device { kind: Some(Kind::Cpu), index: None });
+            groups.set_request(id, Device { kind: Some(DeviceKind::Cpu), index: None });
         }
     }
 
-    let is_free = |groups: &mut Groups, id| sizes[groups.root(id)] == 1 && groups.request(id) == Device::default();
+    let is_free = |groups: &mut Colocations, id| sizes[groups.root(id)] == 1 && groups.request(id) == Device::default();
     for (id, node) in graph.iter().filter(|(_, node)| matches!(&*node.op, "Shape" | "Size" | "Rank")) {
         if let (true, [input]) = (is_free(&mut groups, id), &node.inputs[..]) {
             let followed = groups.request(input.node);

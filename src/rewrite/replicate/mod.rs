@@ -13,13 +13,13 @@ use self::host::HostCopies;
 use super::cluster::{Cluster, SOFT_PLACEMENT, cluster_calls, expand_padding_map};
 use super::edit::{Functions, Rewiring, STRING, drop_stale_colocation, edge_types};
 use super::host_graphs::edit_host_graphs;
-use super::{Notes, Options};
+use super::{Notes, PassOptions};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Attrs, Function, FunctionRef, Graph, Library, Name, Node, NodeId, Output, Program, Type};
 use crate::graph::{flood, marks, order_or_cycle, topological_order};
 
-pub(super) fn run(program: &mut Program, options: &Options) -> Result<Notes> {
+pub(super) fn run(program: &mut Program, options: &PassOptions) -> Result<Notes> {
     let is_call = |node: &Node| marks::is_cluster_call(&node.op);
     edit_host_graphs(program, is_call, |host, functions| replicate_all(host, functions, options.limits.copies))?;
     Ok(Notes::default())

@@ -1,7 +1,7 @@
 //! Generated graphs, on which a careless pass would take too long, too much memory or too much stack.
 
 use super::{EXTRACT, assert_holds, holds, in_cluster, outcome, verified};
-use crate::rewrite::{Options, run_passes};
+use crate::rewrite::{PassOptions, run_passes};
 
 /// Every call here wants the same names, so a pass that searched or listed the names for each would not finish soon.
 #[test]
@@ -14,7 +14,7 @@ fn isolation_names_thousands_of_edges_from_one_table() {
          fn keep(h: resource) -> (h: resource)",
         ["f"; EDGES].join(",")
     ));
-    run_passes(&mut program, Some(&["isolate-calls"]), &Options::default(), |_, _| Ok(())).unwrap();
+    run_passes(&mut program, Some(&["isolate-calls"]), &PassOptions::default(), |_, _| Ok(())).unwrap();
     assert_eq!(program.graph.len(), 3 + 1 + EDGES);
     assert!(program.graph.find(&format!("f_y_{}", EDGES - 2)).is_some());
 }

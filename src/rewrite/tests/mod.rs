@@ -8,7 +8,7 @@ mod unlisted;
 
 use self::brief::brief;
 use super::pipeline::find_passes;
-use super::{Options, auto_cluster, run_in_order};
+use super::{PassOptions, auto_cluster, run_in_order};
 use crate::Result;
 use crate::format::{graph_text, parse_graph_text, parse_listing};
 use crate::graph::test_files::{check_files, holds, verified};
@@ -30,7 +30,7 @@ fn each_file_gives_what_it_expects() {
 fn rewrite(passes: &str, mut program: Program) -> Result<Program> {
     let passes = find_passes(&Vec::from_iter(passes.split(',')))?;
     // A test's thread has a small stack.
-    let options = Options { limits: crate::Limits::default().max_nesting(100), ..Options::default() };
+    let options = PassOptions { limits: crate::Limits::default().max_nesting(100), ..PassOptions::default() };
     let mut before = listing::print(&program);
     run_in_order(&mut program, &passes, &options, |step| {
         let (pass, after) = (step.pass.name, listing::print(step.program));

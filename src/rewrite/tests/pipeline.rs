@@ -7,7 +7,7 @@ use crate::Result;
 use crate::graph::{Function, Graph, Output, Program};
 use crate::rewrite::edit::Rewiring;
 use crate::rewrite::host_graphs::edit_host_graphs;
-use crate::rewrite::{Notes, Options, Pass, run_in_order};
+use crate::rewrite::{Notes, Pass, PassOptions, run_in_order};
 
 const GRAPH: &str = "x = Placeholder() dtype=f32
     n = Size(x)
@@ -20,9 +20,9 @@ const GRAPH: &str = "x = Placeholder() dtype=f32
       w = Neg(v)";
 
 /// Whether the pass changed [`GRAPH`], or its error.
-fn outcome(run: fn(&mut Program, &Options) -> Result<Notes>) -> Result<bool, String> {
+fn outcome(run: fn(&mut Program, &PassOptions) -> Result<Notes>) -> Result<bool, String> {
     let (pass, mut is_changed) = (Pass { name: "faulty", about: "", run }, false);
-    let ran = run_in_order(&mut verified(GRAPH), &[&pass], &Options::default(), |step| {
+    let ran = run_in_order(&mut verified(GRAPH), &[&pass], &PassOptions::default(), |step| {
         is_changed = step.is_changed;
         Ok(())
     });
@@ -30,7 +30,7 @@ fn outcome(run: fn(&mut Program, &Options) -> Result<Notes>) -> Result<bool, Str
 }
 
 #[track_caller]
-fn assert_blamed(run: fn(&mut Program, &Options) -> Result<Notes>, fault: &str) {
+fn assert_blamed(run: fn(&mut Program, &PassOptions) -> Result<Notes>, fault: &str) {
     assert_eq!(outcome(run), Err(format!("pass `faulty` broke the graph: {fault}")));
 }
 
@@ -89,7 +89,7 @@ fn looking_is_no_change_and_a_moved_edge_is_one() {
 
 #[test]
 fn the_editor_refuses_an_edge_of_another_type() {
-    fn swap_w_for_n(program: &mut Program, _: &Options) -> Result<Notes> {
+    fn swap_w_for_n(program: &mut Program, _: &PassOptions) -> Result<Notes> {
         let (mut function, mut rewiring) = (inner(program).clone(), Rewiring::default());
         let (old, new) = (output(&function.body, "w"), output(&function.body, "n"));
         rewiring.read_instead(old, function.body.known_type(old, &program.library), new);

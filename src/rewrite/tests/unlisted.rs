@@ -3,7 +3,7 @@
 use super::{EXTRACT, assert_holds, brief, holds, in_cluster, outcome, rewrite, verified};
 use crate::format::{graph_text, parse_graph_text, parse_listing};
 use crate::graph::{Program, marks};
-use crate::rewrite::{Options, PASSES, run_passes, to_dot};
+use crate::rewrite::{PASSES, PassOptions, run_passes, to_dot};
 
 #[test]
 fn the_pipeline_leaves_its_own_output_as_it_is() {
@@ -19,7 +19,7 @@ fn a_drawing_joins_the_ends_of_each_channel_and_keeps_names_as_text() {
            d = Cos("<b>&amp;\"\\l") C=c
            y = Identity(d)"#,
     );
-    run_passes(&mut program, None, &Options::default(), |_, _| Ok(())).unwrap();
+    run_passes(&mut program, None, &PassOptions::default(), |_, _| Ok(())).unwrap();
     let dot = to_dot(&program);
     assert_eq!(dot.matches("label=\"host_compute_channel_c_0\"").count(), 2);
     for fact in ["subgraph cluster_host", "subgraph cluster_device", r#"[label="<b>&amp;amp;\"\\l\nSin"]"#] {
@@ -64,7 +64,7 @@ fn a_mark_on_an_argument_makes_no_region() {
 #[test]
 fn the_flag_overrides_the_cluster_and_the_notes_name_what_moved() {
     let moved = |mut program: Program, soft_placement| {
-        let options = Options { soft_placement, ..Options::default() };
+        let options = PassOptions { soft_placement, ..PassOptions::default() };
         let notes = run_passes(&mut program, None, &options, |_, _| Ok(())).unwrap();
         Vec::from_iter(notes.moved_to_host.iter().map(|moved| format!("{} {} {}", moved.node, moved.op, moved.region)))
     };

@@ -18,7 +18,7 @@ use crate::graph::{callees_first, functions_of, marks};
 use crate::{Error, Result, Tensor};
 
 /// How a graph can be executed as it stands.
-pub(super) enum Form {
+pub(super) enum Execution {
     /// This is its equivalent for the executor.
     Whole(Box<Program>),
     /// Its clusters have a host half, but are not yet launched by any node: it needs more passes.
@@ -27,7 +27,7 @@ pub(super) enum Form {
     Launchable,
 }
 
-pub(super) fn form_of(program: &Program) -> Result<Form> {
+pub(super) fn form_of(program: &Program) -> Result<Execution> {
     let is_plain = |node: &Node| node.cluster().is_none() && !is_head(node) && node.op != "TPUCompile";
     let library = &program.library;
     let reached =
@@ -36,13 +36,13 @@ pub(super) fn form_of(program: &Program) -> Result<Form> {
     let (hosts, everything) = (reached(&is_plain), reached(&|_| true));
     let (host_graphs, all_graphs): (Vec<&Graph>, Vec<&Graph>) = (graphs(&hosts), graphs(&everything));
     if !host_graphs.iter().any(|graph| holds(graph, is_head)) {
-        return Ok(Form::Launchable);
+        return Ok(Execution::Launchable);
     }
     let is_wired = |node: &Node| {
         marks::is_host_transfer(&node.op) || marks::is_device_transfer(&node.op) || node.op == "TPUCompile"
     };
     if all_graphs.iter().any(|graph| holds(graph, is_wired)) || host_graphs.iter().any(|graph| has_host_half(graph)) {
-        return Ok(Form::Split);
+        return Ok(Execution::Split);
     }
 
     let mut program = program.clone();
@@ -53,7 +53,7 @@ pub(super) fn form_of(program: &Program) -> Result<Form> {
     }
     let mut main = Function { body: std::mem::take(&mut program.graph), ..Function::default() };
     ready(&mut main, &mut program.library)?;
-    Ok(Form::Whole(Box::new(Program { graph: main.body, ..program })))
+    Ok(Execution::Whole(Box::new(Program { graph: main.body, ..program })))
 }
 
 fn is_head(node: &Node) -> bool {
@@ -75,7 +75,7 @@ fn has_host_half(graph: &Graph) -> bool {
 }
 
 /// A cluster's call, and what each replica passes to its function.
-struct Call {
+struct ClusterCall {
     node: NodeId,
     arguments: Vec<Vec<Output>>,
 }
@@ -85,7 +85,7 @@ fn ready(host: &mut Function, library: &mut Library) -> Result<()> {
     let encapsulated: Vec<NodeId> = encapsulated.map(|(id, _)| id).collect();
     let mut calls = outline::outline(host, library)?;
     for node in encapsulated {
-        calls.push(Call { node, arguments: arguments_of(&host.body[node])? });
+        calls.push(ClusterCall { node, arguments: arguments_of(&host.body[node])? });
     }
     // Asking how the compilation went doesn't launch anything.
     host.body.iter_mut().filter(|(_, node)| node.op == "TPUCompilationResult").for_each(|(_, it)| it.controls.clear());
@@ -101,7 +101,7 @@ fn arguments_of(call: &Node) -> Result<Vec<Vec<Output>>> {
     Ok((0..replicas).map(|replica| [&own[replica * each..][..each], shared].concat()).collect())
 }
 
-fn expand(graph: &mut Graph, library: &Library, Call { node, mut arguments }: Call) -> Result<()> {
+fn expand(graph: &mut Graph, library: &Library, ClusterCall { node, mut arguments }: ClusterCall) -> Result<()> {
     let call = graph[node].clone();
     for entry in call.attrs.optional::<Vec<&[u8]>>("padding_map")?.unwrap_or_default() {
         let padded = PaddedDimension::decode(entry)?;

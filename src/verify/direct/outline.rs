@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
-use super::Call;
+use super::ClusterCall;
 use crate::Result;
 use crate::graph::{Consumers, Function, FunctionRef, Graph, Library, Name, Node, NodeId, Output, Type, marks};
 
@@ -13,15 +13,15 @@ use crate::graph::{Consumers, Function, FunctionRef, Graph, Library, Name, Node,
 type Heads = FxHashMap<NodeId, NodeId>;
 
 #[derive(Default)]
-struct Cluster {
+struct OutlinedCluster {
     members: Vec<NodeId>,
     results: IndexSet<Output>,
 }
 
 /// Each metadata node becomes its cluster's call.
-pub(super) fn outline(host: &mut Function, library: &mut Library) -> Result<Vec<Call>> {
+pub(super) fn outline(host: &mut Function, library: &mut Library) -> Result<Vec<ClusterCall>> {
     let heads = find_heads(&host.body);
-    let mut clusters = IndexMap::<NodeId, Cluster>::new();
+    let mut clusters = IndexMap::<NodeId, OutlinedCluster>::new();
     for (id, node) in host.body.iter() {
         if let Some(&head) = heads.get(&id) {
             clusters.entry(head).or_default().members.extend((id != head).then_some(id));
@@ -38,7 +38,7 @@ pub(super) fn outline(host: &mut Function, library: &mut Library) -> Result<Vec<
     host.control_results.iter_mut().for_each(|id| *id = heads.get(id).copied().unwrap_or(*id));
 
     let calls = clusters.iter().map(|(&head, cluster)| make_call(&mut host.body, library, head, cluster));
-    let calls = calls.collect::<Result<Vec<Call>>>()?;
+    let calls = calls.collect::<Result<Vec<ClusterCall>>>()?;
     for (_, marker) in host.body.iter_mut().filter(|(_, node)| is_marker(node)) {
         marker.op = "IdentityN".into();
     }
@@ -93,7 +93,7 @@ fn read_the_calls(
     node: &mut Node,
     own: Option<&NodeId>,
     heads: &Heads,
-    clusters: &IndexMap<NodeId, Cluster>,
+    clusters: &IndexMap<NodeId, OutlinedCluster>,
 ) -> Result<()> {
     let foreign = |source: NodeId| heads.get(&source).filter(|&head| Some(head) != own).copied();
     let in_replica = |output: Output, replica: usize| {
@@ -117,7 +117,7 @@ fn read_the_calls(
     Ok(())
 }
 
-fn make_call(graph: &mut Graph, library: &mut Library, head: NodeId, cluster: &Cluster) -> Result<Call> {
+fn make_call(graph: &mut Graph, library: &mut Library, head: NodeId, cluster: &OutlinedCluster) -> Result<ClusterCall> {
     let name = smol_str::format_smolstr!("{} of the cluster #{}", graph[head].name(), library.len());
     let mut function = Function { name: name.clone(), ..Function::default() };
     let moved: FxHashMap<NodeId, NodeId> =
@@ -151,7 +151,7 @@ fn make_call(graph: &mut Graph, library: &mut Library, head: NodeId, cluster: &C
     let call = &mut graph[head];
     (call.op, call.controls) = ("_TPUReplicate".into(), awaited.into_iter().collect());
     call.attrs.set("computation", FunctionRef::new(name));
-    Ok(Call { node: head, arguments })
+    Ok(ClusterCall { node: head, arguments })
 }
 
 /// A `padding_map` numbers the replicated tensors, which come first, by their `index` or else their names.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use tpusim_hlo::{Collective, CollectiveKind, Op, Value, eval};
 
-use super::{Interpreter, Site};
+use super::{InstructionAt, Interpreter};
 use crate::{Error, ErrorKind, Result};
 
 impl Interpreter<'_> {
@@ -27,7 +27,7 @@ impl Interpreter<'_> {
     /// A core that is in no group, or that a permute sends nothing, gets zeros.
     fn outcomes(
         &mut self,
-        site: Site,
+        site: InstructionAt,
         collective: &Collective,
         has_come: &dyn Fn(&usize) -> bool,
     ) -> Result<Vec<(usize, Value)>> {

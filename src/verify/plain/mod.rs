@@ -17,7 +17,7 @@ use crate::{DType, Error, Result};
 
 const INSTRUCTIONS_BETWEEN_PAUSES: u64 = 1 << 12;
 
-type Site = (ComputationId, InstrId);
+type InstructionAt = (ComputationId, InstrId);
 
 pub(super) struct Interpreter<'a> {
     module: &'a Arc<Module>,
@@ -26,16 +26,16 @@ pub(super) struct Interpreter<'a> {
     seed: Seed,
     cores: Vec<CoreState>,
     numerics: Numerics,
-    plans: FxHashMap<Site, Plan>,
+    plans: FxHashMap<InstructionAt, Plan>,
     /// By computation and value: the last instruction that reads it.
     last_reads: FxHashMap<ComputationId, SecondaryMap<InstrId, usize>>,
     /// By core: the calls under way, outermost first.
-    stacks: Vec<Vec<Frame>>,
+    stacks: Vec<Vec<CallFrame>>,
     /// Each instruction that has run one of its computations, with which.
-    pub taken: FxHashSet<(Site, usize)>,
+    pub taken: FxHashSet<(InstructionAt, usize)>,
 }
 
-struct Frame {
+struct CallFrame {
     computation: ComputationId,
     next: usize,
     slots: Vec<Value>,
@@ -67,19 +67,19 @@ impl<'a> Interpreter<'a> {
         }
     }
 
-    fn frame(&self, computation: ComputationId, arguments: Vec<Value>) -> Frame {
+    fn frame(&self, computation: ComputationId, arguments: Vec<Value>) -> CallFrame {
         let own = &self.module.computations[computation];
         let mut slots = vec![Value::Absent; own.instructions.len()];
         own.parameters.iter().zip(arguments).for_each(|(parameter, argument)| slots[parameter.index()] = argument);
-        Frame { computation, next: 0, slots, callee: 0 }
+        CallFrame { computation, next: 0, slots, callee: 0 }
     }
 
-    fn top(&mut self, core: usize) -> &mut Frame {
+    fn top(&mut self, core: usize) -> &mut CallFrame {
         self.stacks[core].last_mut().expect("the core is running")
     }
 
     /// What a core does next, unless it is at the end of a computation or has finished.
-    fn next(&self, core: usize) -> Option<(Site, &'a Instruction)> {
+    fn next(&self, core: usize) -> Option<(InstructionAt, &'a Instruction)> {
         let frame = self.stacks[core].last()?;
         let site = (frame.computation, InstrId::new(frame.next));
         Some((site, self.module.computations[site.0].instructions.get(site.1)?))
@@ -118,7 +118,7 @@ impl<'a> Interpreter<'a> {
         Ok(None)
     }
 
-    fn execute(&mut self, core: usize, site: Site, instruction: &Instruction) -> Result<()> {
+    fn execute(&mut self, core: usize, site: InstructionAt, instruction: &Instruction) -> Result<()> {
         let is_control = instruction.op.call_kind() == tpusim_hlo::CallKind::Sequential;
         if let Op::Parameter(_) = instruction.op {
             self.top(core).next += 1;
@@ -153,7 +153,7 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
-    fn evaluate(&mut self, core: usize, site: Site) -> Result<()> {
+    fn evaluate(&mut self, core: usize, site: InstructionAt) -> Result<()> {
         let (module, computation) = (self.module, &self.module.computations[site.0]);
         if !self.plans.contains_key(&site) {
             let last_reads = self.last_reads.entry(site.0).or_insert_with(|| {

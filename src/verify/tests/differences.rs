@@ -53,7 +53,7 @@ fn two_clusters_may_share_a_name_and_a_pivot() {
     assert!(verified(&model, None, &fetching(&["y"]), 0).agrees());
 }
 
-fn swap_subtractions(program: &mut Program, _: &crate::rewrite::Options) -> Result<Notes> {
+fn swap_subtractions(program: &mut Program, _: &crate::rewrite::PassOptions) -> Result<Notes> {
     let functions = program.library.values_mut().map(|function| &mut std::sync::Arc::make_mut(function).body);
     for graph in functions.chain([&mut program.graph]) {
         graph.iter_mut().filter(|(_, node)| node.op == "Sub").for_each(|(_, node)| node.inputs.swap(0, 1));
@@ -79,7 +79,7 @@ fn a_faulty_pass_is_named_wherever_it_stands() {
 
 #[test]
 fn a_pass_that_breaks_the_graph_is_blamed_as_in_a_run() {
-    fn drop_an_operand(program: &mut Program, _: &crate::rewrite::Options) -> Result<Notes> {
+    fn drop_an_operand(program: &mut Program, _: &crate::rewrite::PassOptions) -> Result<Notes> {
         let subtraction = program.graph.find("b").unwrap();
         program.graph[subtraction].inputs.pop();
         Ok(Notes::default())

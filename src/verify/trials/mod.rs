@@ -7,15 +7,15 @@ use std::time::Instant;
 use rustc_hash::FxHashSet;
 use tpusim_tensor::setting;
 
-use super::compare::{self, Findings};
+use super::compare::{self, ComparisonFindings};
 use super::coverage::Coverage;
-use super::ledger::Ledger;
-use super::observe::{Observation, Observer, Setting};
+use super::ledger::TrialLedger;
+use super::observe::{Observation, Observer, RunSetting};
 use super::stages::{Lineup, Stage};
 use super::tolerance::Tolerance;
 use super::{Difference, StageReport, Verification, VerifyOptions, effects};
 use crate::report::FORMAT;
-use crate::run::Work;
+use crate::run::Workload;
 use crate::session::Listener;
 use crate::{Error, ErrorKind, Options, Result};
 
@@ -29,20 +29,20 @@ struct Trials<'a> {
     tolerance: Tolerance,
     how: &'a VerifyOptions,
     coverage: Coverage,
-    ledger: Ledger,
+    ledger: TrialLedger,
     verification: Verification,
     /// Each seed with which the model itself fails.
     failures: Vec<(u64, Error)>,
     /// In this trial, once they are needed: the subjects that depend on the order of events in the reference too.
     unstable: Option<FxHashSet<String>>,
-    /// See [`Findings::excused`].
-    excused: Findings,
+    /// See [`ComparisonFindings::excused`].
+    excused: ComparisonFindings,
 }
 
 /// A stage's run, and how to repeat it.
-struct Run<'a> {
+struct StageRun<'a> {
     stage: &'a Stage,
-    setting: Setting,
+    setting: RunSetting,
     seen: Observation,
 }
 
@@ -102,14 +102,14 @@ impl<'a> Trials<'a> {
     fn observe(
         &mut self,
         stage: &'a Stage,
-        setting: Setting,
+        setting: RunSetting,
         coverage: Option<&mut Coverage>,
-    ) -> Result<Result<Run<'a>>> {
-        outcome(self.observer.observe(stage, setting, coverage).map(|seen| Run { stage, setting, seen }))
+    ) -> Result<Result<StageRun<'a>>> {
+        outcome(self.observer.observe(stage, setting, coverage).map(|seen| StageRun { stage, setting, seen }))
     }
 
     fn try_seed(&mut self, seed: u64) -> Result<Option<Difference>> {
-        let (reference, setting) = (self.lineup.reference(), Setting { seed, ..Setting::default() });
+        let (reference, setting) = (self.lineup.reference(), RunSetting { seed, ..RunSetting::default() });
         let mut at_last = self.observe(self.lineup.last(), setting, None)?;
         let mut coverage = Coverage::default();
         let mut expected = match self.observe(reference, setting, Some(&mut coverage))? {
@@ -125,8 +125,8 @@ impl<'a> Trials<'a> {
         self.count(&expected.seen, at_last.as_ref().ok().map(|run| &run.seen));
         let Some(difference) = difference else { return Ok(None) };
         let mut inputs = match &reference.job.work {
-            Work::Graph(job) => job.inputs(seed)?,
-            Work::Hlo(job) => job.inputs(seed)?,
+            Workload::Graph(job) => job.inputs(seed)?,
+            Workload::Hlo(job) => job.inputs(seed)?,
         };
         inputs.extend(expected.seen.replies);
         Ok(Some(Difference { seed, inputs: crate::Array::named(inputs), ..difference }))
@@ -158,8 +158,8 @@ impl<'a> Trials<'a> {
 
     fn first_difference(
         &mut self,
-        expected: &mut Run<'a>,
-        at_last: &mut Result<Run<'a>>,
+        expected: &mut StageRun<'a>,
+        at_last: &mut Result<StageRun<'a>>,
     ) -> Result<Option<Difference>> {
         let lineup = self.lineup;
         for stage in lineup.stages.iter().take(lineup.stages.len() - 1).skip(1) {
@@ -177,8 +177,8 @@ impl<'a> Trials<'a> {
     fn judge(
         &mut self,
         stage: &Stage,
-        expected: &mut Run<'a>,
-        found: &mut Result<Run<'a>>,
+        expected: &mut StageRun<'a>,
+        found: &mut Result<StageRun<'a>>,
     ) -> Result<Option<Difference>> {
         let mut differences = match found {
             Ok(found) => [self.beyond_rounding(expected, found)?, self.lone_changes(expected, found)?].concat(),
@@ -196,7 +196,7 @@ impl<'a> Trials<'a> {
         Ok(differences.into_iter().next().map(|difference| Difference { stage: stage.name.clone(), ..difference }))
     }
 
-    fn drop_unstable(&mut self, differences: &mut Vec<Difference>, expected: &mut Run<'a>) -> Result<()> {
+    fn drop_unstable(&mut self, differences: &mut Vec<Difference>, expected: &mut StageRun<'a>) -> Result<()> {
         if !differences.is_empty() && self.unstable.is_none() {
             self.unstable = Some(self.probe(expected)?);
         }
@@ -204,10 +204,10 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    fn probe(&mut self, expected: &mut Run<'a>) -> Result<FxHashSet<String>> {
+    fn probe(&mut self, expected: &mut StageRun<'a>) -> Result<FxHashSet<String>> {
         let (reference, mut unstable) = (expected.stage, FxHashSet::default());
         for schedule in (1..=PROBES).filter(|_| reference.module.is_none()) {
-            let setting = Setting { schedule: Some(schedule), ..expected.setting };
+            let setting = RunSetting { schedule: Some(schedule), ..expected.setting };
             let Ok(found) = self.observe(reference, setting, None)? else { continue };
             for Difference { subject, .. } in self.compare(&expected.seen, &found.seen).differences {
                 let warning = format!(
@@ -224,9 +224,9 @@ impl<'a> Trials<'a> {
     }
 
     /// An order may differ from the usual one in its values, or from the reference in the order of its lines.
-    fn first_race(&mut self, expected: &mut Run<'a>, usual: &mut Run<'a>) -> Result<Option<Difference>> {
+    fn first_race(&mut self, expected: &mut StageRun<'a>, usual: &mut StageRun<'a>) -> Result<Option<Difference>> {
         for schedule in (1..=self.how.schedules).map(Some) {
-            let mut differences = match self.observe(usual.stage, Setting { schedule, ..usual.setting }, None)? {
+            let mut differences = match self.observe(usual.stage, RunSetting { schedule, ..usual.setting }, None)? {
                 Ok(mut found) => match self.beyond_rounding(usual, &mut found)? {
                     none if none.is_empty() => self.beyond_rounding(expected, &mut found)?,
                     some => some,

@@ -3,12 +3,12 @@
 use smallvec::{SmallVec, smallvec};
 use tpusim_tensor::{DType, Dims};
 
-use super::Site;
+use super::RuleInputs;
 use crate::{ArrayShape, ComputationId, Error, Result, Shape, bail};
 
 pub(super) type Arrays<'a> = SmallVec<[&'a ArrayShape; 4]>;
 
-impl<'a> Site<'a> {
+impl<'a> RuleInputs<'a> {
     pub(super) fn exactly<const N: usize>(&self) -> Result<[&'a Shape; N]> {
         let count = self.operands.len();
         self.operands.try_into().map_err(|_| Error::new(format!("the number of operands must be {N}, but is {count}")))

@@ -2,11 +2,11 @@
 
 use tpusim_tensor::DType;
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, one_or_tuple, same_dims, size_of_axis};
 use crate::{ArrayShape, Collective, CollectiveKind, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     /// `stated` is the shape that the finished collective is said to have.
     pub(super) fn collective(&self, collective: &Collective, stated: Option<&Shape>) -> Result<Shape> {
         if collective.kind == CollectiveKind::RaggedAllToAll {
@@ -41,7 +41,7 @@ impl Site<'_> {
         }
         if collective.kind == (CollectiveKind::AllToAll { dimension: None }) {
             same_dims(&inputs)?;
-            inputs.iter().try_for_each(|input| Site { stated: None, ..*self }.same_type(inputs[0], input))?;
+            inputs.iter().try_for_each(|input| RuleInputs { stated: None, ..*self }.same_type(inputs[0], input))?;
             return Ok(Shape::Tuple(parts));
         }
         Ok(one_or_tuple(parts))

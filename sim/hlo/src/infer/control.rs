@@ -2,10 +2,10 @@
 
 use tpusim_tensor::DType;
 
-use super::Site;
+use super::RuleInputs;
 use crate::{ComputationId, Result, Shape, bail};
 
-impl<'a> Site<'a> {
+impl<'a> RuleInputs<'a> {
     pub(super) fn get_tuple_element(&self, index: usize) -> Result<Shape> {
         match self.exactly()? {
             [Shape::Tuple(parts)] if index < parts.len() => Ok(parts[index].clone()),

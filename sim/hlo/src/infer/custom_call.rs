@@ -2,11 +2,11 @@
 
 use tpusim_tensor::DType;
 
-use super::Site;
+use super::RuleInputs;
 use super::linear_algebra::Matrices;
 use crate::{Builtin, CustomCall, PallasKernel, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn custom_call(&self, call: &CustomCall) -> Result<Shape> {
         match call.builtin() {
             Some(Builtin::Annotation) => Ok(self.exactly::<1>()?[0].clone()),

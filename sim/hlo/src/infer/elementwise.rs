@@ -4,11 +4,11 @@ use smallvec::SmallVec;
 use tpusim_tensor::DType;
 use tpusim_tensor::spec::{BinaryOp, Distribution, RngAlgorithm, UnaryOp};
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, complex_type, has_dims, same_dims, size_of_axis};
 use crate::{ArrayShape, ComputationId, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn iota(&self, dimension: usize) -> Result<Shape> {
         let result = self.stated_array()?;
         Types::NumberOrPred.check(result)?;

@@ -3,11 +3,11 @@
 use tpusim_tensor::Dims;
 use tpusim_tensor::spec::{GatherDims, ScatterDims};
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, one_per_axis, other_axes, same_dims, sizes};
 use crate::{ArrayShape, ComputationId, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn gather(&self, dims: &GatherDims) -> Result<Shape> {
         let [x, indices] = self.arrays()?;
         let indexing = Indexing {

@@ -2,11 +2,11 @@
 
 use tpusim_tensor::spec::FftKind;
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, complex_type, has_dims, same_dims, size_of_axis};
 use crate::{ArrayShape, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn batch_norm_training(&self, feature_index: usize) -> Result<Shape> {
         let [x, scale, offset] = self.arrays()?;
         per_feature(x, feature_index, &[scale, offset])?;

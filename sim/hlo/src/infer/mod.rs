@@ -28,19 +28,19 @@ pub fn infer_shape(
     operands: &[&Shape],
     stated: Option<&Shape>,
 ) -> Result<Shape> {
-    let shape = Site { computations, operands, stated }.infer(op)?;
+    let shape = RuleInputs { computations, operands, stated }.infer(op)?;
     shape.check_size()?;
     Ok(shape)
 }
 
 /// What a rule knows besides its op's attributes.
-struct Site<'a> {
+struct RuleInputs<'a> {
     computations: &'a PrimaryMap<ComputationId, Computation>,
     operands: &'a [&'a Shape],
     stated: Option<&'a Shape>,
 }
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     fn infer(&self, op: &Op) -> Result<Shape> {
         match op {
             Op::Parameter(_) | Op::ElidedConstant => self.source(self.stated()?.clone()),

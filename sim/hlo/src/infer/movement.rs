@@ -3,11 +3,11 @@
 use tpusim_tensor::spec::{Padding, SliceRange};
 use tpusim_tensor::{DType, Dims};
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, has_dims, one_per_axis, other_axes, padded_size, size_of_axis, sizes};
 use crate::{ArrayShape, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn broadcast(&self, dimensions: &[usize]) -> Result<Shape> {
         let ([x], result) = (self.arrays()?, self.stated_array()?);
         one_per_axis("dimensions", dimensions.len(), x)?;
@@ -32,7 +32,7 @@ impl Site<'_> {
         let operands = self.at_least(1)?;
         one_per_axis("sizes", operands.len() - 1, self.stated_array()?)?;
         operands[1..].iter().try_for_each(|size| check_size(size))?;
-        Site { operands: &self.operands[..1], ..*self }.reshape()
+        RuleInputs { operands: &self.operands[..1], ..*self }.reshape()
     }
 
     pub(super) fn bitcast(&self) -> Result<Shape> {

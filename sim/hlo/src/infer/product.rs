@@ -3,12 +3,12 @@
 use tpusim_tensor::spec::{Convolution, DotDims};
 use tpusim_tensor::{DType, Dims};
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Types, one_per_axis, other_axes, size_of_axis, sizes};
 use super::window::window_places;
 use crate::{ArrayShape, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn dot(&self, dims: &DotDims) -> Result<Shape> {
         let [lhs, rhs] = self.arrays()?;
         Ok(Shape::array(self.product_type(lhs, rhs)?, &dot_dims(lhs, rhs, dims, &[])?))

@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 use tpusim_tensor::DType;
 use tpusim_tensor::spec::WindowDim;
 
-use super::Site;
+use super::RuleInputs;
 use super::checks::{Arrays, Types, has_dims, other_axes, same_dims, size_of_axis, sizes};
 use super::window::window_places;
 use crate::{ComputationId, Result, Shape, bail};
 
-impl Site<'_> {
+impl RuleInputs<'_> {
     pub(super) fn reduce(&self, dimensions: &[usize], reducer: ComputationId) -> Result<Shape> {
         let inputs = self.reduced_inputs(reducer)?;
         let kept = other_axes("the dimensions", inputs[0].rank(), &[dimensions])?;

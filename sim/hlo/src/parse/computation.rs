@@ -3,7 +3,7 @@
 use cranelift_entity::{EntityRef, PrimaryMap};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::Computations;
+use super::ComputationScope;
 use super::attributes::Attributes;
 use super::cursor::Cursor;
 use super::literal::literal;
@@ -21,7 +21,7 @@ const MAX_OPERAND_DEPTH: usize = 64;
 
 /// What the computations of a module share.
 pub(super) struct Context<'a> {
-    pub(super) computations: Computations<'a>,
+    pub(super) computations: ComputationScope<'a>,
     pub(super) sources: SourceTables,
     /// The memory that is left for the groups of collectives.
     pub(super) group_bytes: usize,

@@ -28,7 +28,7 @@ use metadata::SourceTables;
 pub(crate) use metadata::fields;
 pub use op::algorithm_precision;
 
-type Computations<'a> = scope::Scope<'a, ComputationId, Computation>;
+type ComputationScope<'a> = scope::Scope<'a, ComputationId, Computation>;
 
 /// Reads a module. An error gives the line and the column. The shapes that it states are left to
 /// [`verify`](crate::verify).
@@ -54,7 +54,8 @@ pub fn parse_shape(text: &str) -> Result<Shape> {
 /// All that follows the header. Without an `ENTRY`, the last computation is the entry.
 fn computations(cursor: &mut Cursor) -> Result<(PrimaryMap<ComputationId, Computation>, ComputationId)> {
     let sources = SourceTables::read(cursor)?;
-    let mut context = Context { computations: Computations::new("a computation"), sources, group_bytes: GROUP_BYTES };
+    let mut context =
+        Context { computations: ComputationScope::new("a computation"), sources, group_bytes: GROUP_BYTES };
     let (mut entry, mut unshaped) = (None, Vec::new());
     while cursor.peek().is_some() {
         let (place, is_entry) = (cursor.here(), cursor.eat_word("ENTRY"));

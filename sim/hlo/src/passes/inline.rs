@@ -70,7 +70,7 @@ struct Inliner<'a> {
 }
 
 /// A computation that is being copied.
-struct Frame<'a> {
+struct InlinedFrame<'a> {
     source: &'a Computation,
     /// What stands for each parameter, unless this is the outermost computation.
     arguments: Option<Vec<InstrId>>,
@@ -129,18 +129,18 @@ impl<'a> Inliner<'a> {
         arguments: Option<Vec<InstrId>>,
         after: Vec<InstrId>,
         origin: &'f Metadata,
-    ) -> Frame<'f> {
+    ) -> InlinedFrame<'f> {
         let first = self.instructions.next_key();
-        Frame { source, arguments, after, origin, copies: PrimaryMap::new(), first, is_on_host: false }
+        InlinedFrame { source, arguments, after, origin, copies: PrimaryMap::new(), first, is_on_host: false }
     }
 
-    fn enter<'f>(&self, caller: &Frame<'f>, call: &'f Instruction, callee: &'f Computation) -> Frame<'f> {
+    fn enter<'f>(&self, caller: &InlinedFrame<'f>, call: &'f Instruction, callee: &'f Computation) -> InlinedFrame<'f> {
         let arguments = call.operands.iter().map(|&operand| caller.copies[operand].value).collect();
         let frame = self.frame(callee, Some(arguments), self.predecessors(caller, call), caller.origin_of(call));
-        Frame { is_on_host: caller.is_on_host || call.computes_on_host(), ..frame }
+        InlinedFrame { is_on_host: caller.is_on_host || call.computes_on_host(), ..frame }
     }
 
-    fn copy(&mut self, frame: &mut Frame, instruction: &Instruction) {
+    fn copy(&mut self, frame: &mut InlinedFrame, instruction: &Instruction) {
         let first = self.instructions.next_key();
         let value = self.existing_value(frame, instruction).unwrap_or_else(|| {
             let mut copy = instruction.clone();
@@ -163,7 +163,7 @@ impl<'a> Inliner<'a> {
     }
 
     /// The value of an instruction that only passes one on.
-    fn existing_value(&self, frame: &Frame, instruction: &Instruction) -> Option<InstrId> {
+    fn existing_value(&self, frame: &InlinedFrame, instruction: &Instruction) -> Option<InstrId> {
         let operand = || frame.copies[instruction.operands[0]].value;
         match instruction.op {
             Op::Parameter(number) => frame.arguments.as_ref().map(|arguments| arguments[number]),
@@ -177,7 +177,7 @@ impl<'a> Inliner<'a> {
     }
 
     /// To come after a call is to come after its result and all its effects.
-    fn predecessors(&self, frame: &Frame, instruction: &Instruction) -> Vec<InstrId> {
+    fn predecessors(&self, frame: &InlinedFrame, instruction: &Instruction) -> Vec<InstrId> {
         let mut predecessors = frame.after.clone();
         for &predecessor in &instruction.control_predecessors {
             let Copied { value, span: (first, end) } = frame.copies[predecessor];
@@ -189,7 +189,7 @@ impl<'a> Inliner<'a> {
     }
 }
 
-impl<'a> Frame<'a> {
+impl<'a> InlinedFrame<'a> {
     fn origin_of(&self, instruction: &'a Instruction) -> &'a Metadata {
         if instruction.metadata == Metadata::default() { self.origin } else { &instruction.metadata }
     }

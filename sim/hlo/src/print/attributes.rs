@@ -12,14 +12,14 @@ use tpusim_tensor::spec::{
 use super::{commas, joined, quoted};
 use crate::{Collective, CollectiveKind, Computation, ComputationId, CustomCall, Instruction, Op, Transfer};
 
-pub(super) struct Attributes<'a, 'f> {
+pub(super) struct AttributeWriter<'a, 'f> {
     pub(super) f: &'a mut Formatter<'f>,
     pub(super) instruction: &'a Instruction,
     pub(super) computation: &'a Computation,
     pub(super) callees: &'a PrimaryMap<ComputationId, SmolStr>,
 }
 
-impl Attributes<'_, '_> {
+impl AttributeWriter<'_, '_> {
     pub(super) fn write(&mut self) -> Result {
         self.values()?;
         match &self.instruction.op {

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use crate::ir::Names;
 use crate::{Computation, ComputationId, Donation, InstrId, Instruction, Layout, Metadata, Module, Op, Shape};
-use attributes::Attributes;
+use attributes::AttributeWriter;
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -76,7 +76,7 @@ impl Printer<'_> {
             _ => self.list(&instruction.operands).fmt(f)?,
         }
         f.write_str(")")?;
-        Attributes { f, instruction, computation: self.computation, callees: self.callees }.write()?;
+        AttributeWriter { f, instruction, computation: self.computation, callees: self.callees }.write()?;
         if !instruction.control_predecessors.is_empty() {
             write!(f, ", control-predecessors={{{}}}", self.list(&instruction.control_predecessors))?;
         }

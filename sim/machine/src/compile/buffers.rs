@@ -41,7 +41,7 @@ pub(super) enum Role {
 }
 
 /// One item of the schedule.
-pub(super) struct Step {
+pub(super) struct Scheduled {
     pub id: InstrId,
     /// None for what only hands buffers around.
     pub work: Option<Load>,
@@ -52,7 +52,7 @@ pub(super) struct Step {
 
 pub(super) struct Buffers<'a> {
     pub all: PrimaryMap<BufferId, Buffer<'a>>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Scheduled>,
     /// The array leaves of each parameter, and of the result.
     pub parameters: Vec<Vec<BufferId>>,
     pub results: Vec<BufferId>,
@@ -62,7 +62,7 @@ pub(super) struct Buffers<'a> {
 
 impl Buffers<'_> {
     /// Without padding.
-    pub fn bytes_accessed(&self, step: &Step) -> f64 {
+    pub fn bytes_accessed(&self, step: &Scheduled) -> f64 {
         step.reads.iter().chain(&step.writes).map(|&(id, share)| self.all[id].shape.bytes() as f64 * share).sum()
     }
 
@@ -142,7 +142,7 @@ impl<'a> Finder<'a, '_> {
 struct Walk<'a, 'b> {
     finder: &'b Finder<'a, 'b>,
     all: PrimaryMap<BufferId, Buffer<'a>>,
-    steps: Vec<Step>,
+    steps: Vec<Scheduled>,
     held: SecondaryMap<InstrId, Held>,
     read_only: SecondaryMap<BufferId, bool>,
     /// The step of each instruction that only hands buffers around.
@@ -180,7 +180,7 @@ impl<'a> Walk<'a, '_> {
     fn kernel(&mut self, kernel: Kernel) {
         let Finder { graph, meter, .. } = self.finder;
         let mut step =
-            Step { id: kernel.hero, work: Some(kernel.work), reads: SmallVec::new(), writes: SmallVec::new() };
+            Scheduled { id: kernel.hero, work: Some(kernel.work), reads: SmallVec::new(), writes: SmallVec::new() };
         for (id, share) in kernel.reads {
             step.reads.extend(self.value(id).leaves().into_iter().map(|buffer| (buffer, share)));
         }
@@ -211,7 +211,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// It streams its operands from HBM and its results back, and its scratch arrays never leave the chip.
-    fn pallas_kernel(&mut self, mut step: Step, kernel: &PallasKernel) {
+    fn pallas_kernel(&mut self, mut step: Scheduled, kernel: &PallasKernel) {
         let (graph, id) = (self.finder.graph, step.id);
         for (part, array) in graph.shape(id).arrays().into_iter().enumerate() {
             let alias = kernel.aliases.iter().find(|&&(_, result)| result == part);
@@ -255,7 +255,7 @@ impl<'a> Walk<'a, '_> {
             _ => return id,
         };
         let copy = self.buffer(maker, shape);
-        self.push(Step {
+        self.push(Scheduled {
             id: maker,
             work: Some(Load::default()),
             reads: smallvec![(id, 1.0)],
@@ -286,7 +286,7 @@ impl<'a> Walk<'a, '_> {
         };
         let whole = |buffers: Vec<BufferId>| buffers.into_iter().map(|buffer| (buffer, 1.0));
         let made = held.leaves().into_iter().filter(|&buffer| self.all[buffer].maker == id).collect();
-        let step = Step { id, work: None, reads: whole(read).collect(), writes: whole(made).collect() };
+        let step = Scheduled { id, work: None, reads: whole(read).collect(), writes: whole(made).collect() };
         for &(buffer, _) in step.reads.iter().chain(&step.writes) {
             self.all[buffer].is_exposed = true;
         }
@@ -357,7 +357,7 @@ impl<'a> Walk<'a, '_> {
         })
     }
 
-    fn push(&mut self, step: Step) {
+    fn push(&mut self, step: Scheduled) {
         let now = self.steps.len();
         for &(buffer, _) in step.reads.iter().chain(&step.writes) {
             let buffer = &mut self.all[buffer];

@@ -43,7 +43,7 @@ pub(super) fn form(graph: &Simplified, epoch: &SecondaryMap<InstrId, u32>, meter
     let roots = kernel_roots(graph, epoch);
     let (ready, streamer) = (SecondaryMap::new(), SecondaryMap::new());
     let mut merger = Merger { graph, epoch, kernels: Vec::new(), ready, streamer };
-    let mut walk = Walk::default();
+    let mut walk = RootWalk::default();
     for id in graph.ids() {
         if roots.contains(id) {
             merger.add(walk.kernel(graph, &roots, id, meter));
@@ -60,13 +60,13 @@ pub(super) fn form(graph: &Simplified, epoch: &SecondaryMap<InstrId, u32>, meter
 
 /// Scratch space for walking from a root back to the stored values that it needs.
 #[derive(Default)]
-struct Walk {
+struct RootWalk {
     /// The root whose walk last came by.
     visitor: SecondaryMap<InstrId, Option<InstrId>>,
     pending: Vec<(InstrId, f64)>,
 }
 
-impl Walk {
+impl RootWalk {
     fn kernel(&mut self, graph: &Simplified, roots: &EntitySet<InstrId>, root: InstrId, meter: &Meter) -> Kernel {
         let mut kernel = Kernel {
             root,
@@ -102,7 +102,7 @@ impl Walk {
 }
 
 /// The instruction that a step runs at or after, and its rank among the steps there.
-type Turn = (InstrId, usize);
+type RankedAt = (InstrId, usize);
 
 /// Puts kernels in order. A vector kernel joins an earlier one that already streams its largest operand, and a kernel
 /// that shrinks its operands runs as soon as it has them, which frees their memory.
@@ -111,7 +111,7 @@ struct Merger<'a> {
     epoch: &'a SecondaryMap<InstrId, u32>,
     kernels: Vec<Kernel>,
     /// When a value is made; none for what is there from the start.
-    ready: SecondaryMap<InstrId, Option<Turn>>,
+    ready: SecondaryMap<InstrId, Option<RankedAt>>,
     /// The latest kernel that stepped through a value, element by element.
     streamer: SecondaryMap<InstrId, Option<usize>>,
 }
@@ -136,7 +136,7 @@ impl Merger<'_> {
         self.ready[root] = Some(self.turn(index));
     }
 
-    fn turn(&self, index: usize) -> Turn {
+    fn turn(&self, index: usize) -> RankedAt {
         (self.kernels[index].after, index + 1)
     }
 

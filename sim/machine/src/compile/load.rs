@@ -141,7 +141,7 @@ impl<'a> Meter<'a> {
     pub fn work(&self, computation: &Computation, id: InstrId) -> Load {
         let instruction = &computation[id];
         let operand = |position: usize| array(&computation[*instruction.operands.get(position)?].shape);
-        let pair = |precision| Some(product::Operands { lhs: operand(0)?, rhs: operand(1)?, precision });
+        let pair = |precision| Some(product::Factors { lhs: operand(0)?, rhs: operand(1)?, precision });
         let work = match &instruction.op {
             Op::Fusion { calls, .. } => Some(self.embedded[*calls].work),
             Op::Dot { dims, precision } => pair(*precision).map(|pair| product::dot(self.chip, &pair, dims, &[])),

@@ -16,15 +16,15 @@ const LANES: f64 = 128.0;
 /// To cut an image into strips, or join them, the compiler makes three copies, each a load, a shuffle and a store.
 const CUTTING_OPS: f64 = 3.0 * (2.0 + SHUFFLE_OPS);
 
-pub(super) struct Operands<'a> {
+pub(super) struct Factors<'a> {
     pub lhs: &'a ArrayShape,
     pub rhs: &'a ArrayShape,
     pub precision: [Precision; 2],
 }
 
 /// `groups` are the axes of the right operand that a ragged dot picks one matrix from for each row.
-pub(super) fn dot(chip: &Chip, operands: &Operands, dims: &DotDims, groups: &[usize]) -> Load {
-    let Operands { lhs, rhs, .. } = operands;
+pub(super) fn dot(chip: &Chip, operands: &Factors, dims: &DotDims, groups: &[usize]) -> Load {
+    let Factors { lhs, rhs, .. } = operands;
     let (batch, depth, groups) = (size(lhs, &dims.lhs_batch), size(lhs, &dims.lhs_contracting), size(rhs, groups));
     let free = |array: &ArrayShape| array.elements() as f64 / (batch * depth).max(1.0);
     let (rows, columns) = (free(lhs) / groups.max(1.0), free(rhs) / groups.max(1.0));
@@ -42,7 +42,7 @@ pub(super) fn dot(chip: &Chip, operands: &Operands, dims: &DotDims, groups: &[us
     }
 }
 
-pub(super) fn convolution(chip: &Chip, operands: &Operands, conv: &Convolution, result: &ArrayShape) -> Load {
+pub(super) fn convolution(chip: &Chip, operands: &Factors, conv: &Convolution, result: &ArrayShape) -> Load {
     let (dims, side) = (&conv.dims, chip.compute.matrix_size as f64);
     let groups = (conv.feature_groups * conv.batch_groups).max(1) as f64;
     let inputs = size(operands.rhs, &[dims.kernel_input_feature]).max(1.0);
@@ -123,7 +123,7 @@ fn streamed(chip: &Chip, rows: f64) -> f64 {
     padded(rows, SUBLANES).max(chip.compute.least_rows)
 }
 
-fn seconds(chip: &Chip, operands: &Operands, macs: f64) -> f64 {
+fn seconds(chip: &Chip, operands: &Factors, macs: f64) -> f64 {
     let compute = &chip.compute;
     let float32_passes = match operands.precision {
         [Precision::Highest, _] | [_, Precision::Highest] => 6.0,

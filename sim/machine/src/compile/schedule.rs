@@ -9,7 +9,7 @@ pub(super) fn overlap_waits(module: &mut Module) {
     let talkers = talkers(module);
     for id in talkers.iter() {
         let computation = &mut module.computations[id];
-        let roles: Vec<Role> =
+        let roles: Vec<WaitRole> =
             computation.instructions.values().map(|instruction| role(&instruction.op, &talkers)).collect();
         computation.reorder(&order(computation, &roles));
     }
@@ -19,7 +19,7 @@ pub(super) fn overlap_waits(module: &mut Module) {
 pub(super) fn talkers(module: &Module) -> EntitySet<ComputationId> {
     let mut talkers = EntitySet::new();
     for (id, computation) in &module.computations {
-        if computation.instructions.values().any(|instruction| role(&instruction.op, &talkers) != Role::Works) {
+        if computation.instructions.values().any(|instruction| role(&instruction.op, &talkers) != WaitRole::Works) {
             talkers.insert(id);
         }
     }
@@ -31,7 +31,7 @@ pub(super) fn talkers(module: &Module) -> EntitySet<ComputationId> {
 pub(super) fn epochs(computation: &Computation, talkers: &EntitySet<ComputationId>) -> SecondaryMap<InstrId, u32> {
     let (mut epochs, mut epoch) = (SecondaryMap::with_capacity(computation.instructions.len()), 0);
     for (id, instruction) in &computation.instructions {
-        epoch += u32::from(role(&instruction.op, talkers) != Role::Works);
+        epoch += u32::from(role(&instruction.op, talkers) != WaitRole::Works);
         epochs[id] = epoch;
     }
     epochs
@@ -61,33 +61,33 @@ fn waits(op: &Op) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum WaitRole {
     Works,
     /// Sets something going elsewhere.
     Starts,
     Waits,
 }
 
-fn role(op: &Op, talkers: &EntitySet<ComputationId>) -> Role {
+fn role(op: &Op, talkers: &EntitySet<ComputationId>) -> WaitRole {
     let calls_talker = op.call_kind() == CallKind::Sequential && op.callees().iter().any(|&id| talkers.contains(id));
     match op {
-        _ if waits(op) || calls_talker => Role::Waits,
-        Op::Send(_) | Op::Outfeed | Op::CollectiveStart(_) => Role::Starts,
-        _ => Role::Works,
+        _ if waits(op) || calls_talker => WaitRole::Waits,
+        Op::Send(_) | Op::Outfeed | Op::CollectiveStart(_) => WaitRole::Starts,
+        _ => WaitRole::Works,
     }
 }
 
 /// The waits keep their order and cut the computation into phases. Each instruction joins the earliest phase that its
 /// operands allow, so whatever came before a wait still does, and no new deadlock is possible. Within a phase, what
 /// leads to a send comes first.
-fn order(computation: &Computation, roles: &[Role]) -> Vec<InstrId> {
+fn order(computation: &Computation, roles: &[WaitRole]) -> Vec<InstrId> {
     let instructions = || computation.instructions.iter().zip(roles);
     let mut phase: SecondaryMap<InstrId, usize> = SecondaryMap::new();
     let (mut waits_seen, mut last_opaque) = (0, 0);
     let mut queue_phases = FxHashMap::default();
     for ((id, instruction), &role) in instructions() {
         phase[id] = instruction.inputs().map(|earlier| phase[earlier]).max().unwrap_or(0);
-        if role == Role::Waits {
+        if role == WaitRole::Waits {
             waits_seen += 1;
             phase[id] = waits_seen;
             last_opaque = if waits(&instruction.op) { last_opaque } else { waits_seen };
@@ -103,8 +103,8 @@ fn order(computation: &Computation, roles: &[Role]) -> Vec<InstrId> {
     let mut urgency: SecondaryMap<InstrId, usize> = SecondaryMap::with_default(LAST);
     for ((id, instruction), &role) in instructions().rev() {
         match role {
-            Role::Waits => urgency[id] = 0,
-            _ if role == Role::Starts || queue(&instruction.op).is_some() => urgency[id] = id.as_u32() as usize + 1,
+            WaitRole::Waits => urgency[id] = 0,
+            _ if role == WaitRole::Starts || queue(&instruction.op).is_some() => urgency[id] = id.as_u32() as usize + 1,
             _ => {}
         }
         for earlier in instruction.inputs().filter(|&earlier| phase[earlier] == phase[id]) {

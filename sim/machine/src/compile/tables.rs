@@ -4,14 +4,14 @@ use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 use tpusim_hlo::{CallKind, Computation, ComputationId, InstrId, Instruction, Module, Op, Result};
 
 use super::agenda::{self, Item};
-use super::buffers::{Buffers, Finder, Role, Step};
+use super::buffers::{Buffers, Finder, Role, Scheduled};
 use super::collective::Slice;
 use super::donation::Donations;
 use super::load::Meter;
 use super::memory::{self, Assignment};
 use super::overlap::{self, Shifted, Surveyor};
 use super::simplify::Simplified;
-use super::timeline::Timeline;
+use super::timeline::KernelTimeline;
 use super::{Cost, Costs, Memory, Work, communicators, host_memory, kernels, pallas, residency, schedule};
 use crate::{Chip, Time};
 
@@ -160,8 +160,16 @@ impl<'a> Compiler<'a> {
             self.constants.add(&computation[constant.maker].name, constant.bytes);
         }
         self.unchanged[id] = buffers.unchanged_state();
-        let timeline =
-            Timeline { chip, computation, graph: &graph, buffers, places, is_final, is_entry, cores: module.cores() };
+        let timeline = KernelTimeline {
+            chip,
+            computation,
+            graph: &graph,
+            buffers,
+            places,
+            is_final,
+            is_entry,
+            cores: module.cores(),
+        };
         let (mut costs, preload) = timeline.costs(&mut self.slice)?;
         self.head_start += preload;
         for Shifted { start, shift, bytes } in shifted {
@@ -183,7 +191,7 @@ impl<'a> Compiler<'a> {
         Ok(costs)
     }
 
-    fn own_work(&self, computation: &Computation, buffers: &Buffers<'_>, step: &Step) -> Work {
+    fn own_work(&self, computation: &Computation, buffers: &Buffers<'_>, step: &Scheduled) -> Work {
         let counts = match (step.work, &computation[step.id].op) {
             (Some(_), op) if let Some(kernel) = op.pallas_kernel() => return pallas::work(&kernel),
             (Some(load), _) => load.counts,

@@ -6,7 +6,7 @@ use cranelift_entity::PrimaryMap;
 use tpusim_hlo::{Builtin, Computation, InstrId, Op, Result};
 use tpusim_tensor::DType;
 
-use super::buffers::{BufferId, Buffers, Role, Step};
+use super::buffers::{BufferId, Buffers, Role, Scheduled};
 use super::collective::Slice;
 use super::load::Load;
 use super::pipeline::{Timing, Traffic};
@@ -15,7 +15,7 @@ use super::simplify::Simplified;
 use super::{Cost, Unit, Work, host_memory, pallas};
 use crate::{Chip, Time};
 
-pub(super) struct Timeline<'a, 'b> {
+pub(super) struct KernelTimeline<'a, 'b> {
     pub chip: &'a Chip,
     pub computation: &'a Computation,
     pub graph: &'b Simplified<'a>,
@@ -44,7 +44,7 @@ impl Fetcher {
     }
 }
 
-impl<'a> Timeline<'a, '_> {
+impl<'a> KernelTimeline<'a, '_> {
     /// Each instruction's cost, and how much of them is the preload of an argument.
     pub fn costs(&self, slice: &mut Slice<'a>) -> Result<(PrimaryMap<InstrId, Cost>, Time)> {
         let mut costs: PrimaryMap<InstrId, Cost> =
@@ -86,7 +86,7 @@ impl<'a> Timeline<'a, '_> {
         if !self.is_entry || self.is_final || !memories.preloads_operand {
             return None;
         }
-        let is_dot = |step: &Step| {
+        let is_dot = |step: &Scheduled| {
             matches!(self.computation[step.id].op, Op::Dot { .. })
                 && step.work.is_some_and(|work| work.matrix_seconds > 0.0)
         };
@@ -116,7 +116,7 @@ impl<'a> Timeline<'a, '_> {
         self.buffers.all[buffer].bytes as f64 * share
     }
 
-    fn kernel(&self, now: usize, step: &Step, mut work: Load, fetcher: &mut Fetcher) -> Cost {
+    fn kernel(&self, now: usize, step: &Scheduled, mut work: Load, fetcher: &mut Fetcher) -> Cost {
         let mut traffic = self.reads(now, step, fetcher);
         if traffic.preloaded == 0.0 && traffic.hbm_read > 0.0 {
             // Blocks are read again only as far as both operands come from HBM.
@@ -144,7 +144,7 @@ impl<'a> Timeline<'a, '_> {
         Cost { hbm_read: traffic.hbm_read + traffic.preloaded, hbm_written: traffic.hbm_written, ..timing.cost() }
     }
 
-    fn reads(&self, now: usize, step: &Step, fetcher: &mut Fetcher) -> Traffic {
+    fn reads(&self, now: usize, step: &Scheduled, fetcher: &mut Fetcher) -> Traffic {
         let mut traffic = Traffic::default();
         for &(id, share) in &step.reads {
             let (buffer, bytes) = (&self.buffers.all[id], self.bytes((id, share)));
@@ -163,17 +163,17 @@ impl<'a> Timeline<'a, '_> {
     }
 
     /// The compiler fetches a large operand in asynchronous slices, and waits where it joins them.
-    fn is_fetched_slice(&self, step: &Step) -> bool {
+    fn is_fetched_slice(&self, step: &Scheduled) -> bool {
         let is_joined = |&(id, _): &(BufferId, f64)| self.places[id] == Place::Chip && self.buffers.all[id].is_exposed;
         self.is_final && step.writes.iter().all(is_joined)
     }
 
-    fn writes_to_host(&self, step: &Step) -> bool {
+    fn writes_to_host(&self, step: &Scheduled) -> bool {
         step.writes.iter().any(|&(id, _)| self.places[id] == Place::Host)
     }
 
     /// Cutting and joining slices there is free: the copies read and write them in place.
-    fn on_host(&self, step: &Step, load: Load) -> Cost {
+    fn on_host(&self, step: &Scheduled, load: Load) -> Cost {
         if !self.computation[step.id].computes_on_host() {
             return Cost::default();
         }
@@ -182,7 +182,7 @@ impl<'a> Timeline<'a, '_> {
     }
 
     /// What a step of compiled text reads from the host's memory, or writes there, crosses the host link.
-    fn host_link(&self, step: &Step) -> Cost {
+    fn host_link(&self, step: &Scheduled) -> Cost {
         let on_host = |touched: &[(BufferId, f64)]| -> f64 {
             touched.iter().filter(|&&(id, _)| self.places[id] == Place::Host).map(|&part| self.bytes(part)).sum()
         };
@@ -193,7 +193,7 @@ impl<'a> Timeline<'a, '_> {
     }
 
     /// The core waits for what idle time has not covered.
-    fn background_copy(&self, step: &Step, fetcher: &mut Fetcher) -> Cost {
+    fn background_copy(&self, step: &Scheduled, fetcher: &mut Fetcher) -> Cost {
         if step.reads.iter().chain(&step.writes).any(|&(id, _)| self.places[id] == Place::Host) {
             return self.host_link(step);
         }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A program that has been launched before.
-pub(super) struct Loaded {
+pub(super) struct LoadedProgram {
     trip_ids: Vec<usize>,
     /// By scope, member and core.
     channels: FxHashMap<(Scope, usize, usize), PortChannels>,
@@ -187,7 +187,7 @@ impl Machine {
             })
         });
         let trip_ids = trip_ids.collect();
-        self.programs.push(Loaded { trip_ids, channels: FxHashMap::default() });
+        self.programs.push(LoadedProgram { trip_ids, channels: FxHashMap::default() });
         self.totals.programs.push(ProgramTally::new(program.clone(), name));
         number
     }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use self::caller::Caller;
-use self::launching::{Loaded, Stream};
+use self::launching::{LoadedProgram, Stream};
 use crate::core::Core;
 use crate::fabric::{Event, Fabric, grown};
 use crate::launch::Underway;
@@ -66,7 +66,7 @@ pub struct Machine {
     runnable: VecDeque<usize>,
     launches: FxHashMap<u32, Underway>,
     launches_begun: u32,
-    programs: Vec<Loaded>,
+    programs: Vec<LoadedProgram>,
     /// By the address of each, which its tally keeps taken.
     program_numbers: FxHashMap<usize, usize>,
     /// By ordinal: which of `programs` it runs.

@@ -4,11 +4,11 @@ use tpusim_hlo::Result;
 use tpusim_tensor::DType;
 
 use super::Reader;
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use crate::ir::{Attr, Location, Type};
 
 impl Reader<'_> {
-    pub(super) fn builtin_attribute(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn builtin_attribute(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         Ok(match at.varint()? {
             0 => self.array(at)?,
             1 => self.dictionary(at)?,
@@ -22,8 +22,8 @@ impl Reader<'_> {
         })
     }
 
-    pub(super) fn builtin_location(&mut self, at: &mut Cursor) -> Result<Location> {
-        let line = |at: &mut Cursor| at.varint().map(|line| line.try_into().unwrap_or(0));
+    pub(super) fn builtin_location(&mut self, at: &mut ByteCursor) -> Result<Location> {
+        let line = |at: &mut ByteCursor| at.varint().map(|line| line.try_into().unwrap_or(0));
         Ok(match at.varint()? {
             // A call site, whose caller is not needed.
             10 => Location::Same(self.location(at)?),
@@ -39,7 +39,7 @@ impl Reader<'_> {
         })
     }
 
-    pub(super) fn builtin_type(&mut self, at: &mut Cursor) -> Result<Type> {
+    pub(super) fn builtin_type(&mut self, at: &mut ByteCursor) -> Result<Type> {
         const UNSIGNED: u64 = 2;
         Ok(match at.varint()? {
             0 => {

@@ -6,15 +6,15 @@ use std::fmt::Display;
 use tpusim_hlo::{Error, Result};
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
+pub(super) struct ByteCursor<'a> {
     rest: &'a [u8],
     /// In the whole file.
     offset: usize,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(bytes: &'a [u8]) -> Cursor<'a> {
-        Cursor { rest: bytes, offset: 0 }
+impl<'a> ByteCursor<'a> {
+    pub fn new(bytes: &'a [u8]) -> ByteCursor<'a> {
+        ByteCursor { rest: bytes, offset: 0 }
     }
 
     pub fn offset(&self) -> usize {
@@ -27,13 +27,13 @@ impl<'a> Cursor<'a> {
 
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
         let (bytes, rest) = self.rest.split_at_checked(count).ok_or_else(|| self.damaged("the data ends early"))?;
-        *self = Cursor { rest, offset: self.offset + count };
+        *self = ByteCursor { rest, offset: self.offset + count };
         Ok(bytes)
     }
 
-    pub fn part(&mut self, size: usize) -> Result<Cursor<'a>> {
+    pub fn part(&mut self, size: usize) -> Result<ByteCursor<'a>> {
         let offset = self.offset;
-        self.bytes(size).map(|rest| Cursor { rest, offset })
+        self.bytes(size).map(|rest| ByteCursor { rest, offset })
     }
 
     pub fn byte(&mut self) -> Result<u8> {
@@ -96,7 +96,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Its id and its content, which may be aligned.
-    pub fn section(&mut self) -> Result<(u8, Cursor<'a>)> {
+    pub fn section(&mut self) -> Result<(u8, ByteCursor<'a>)> {
         const IS_ALIGNED: u8 = 0x80;
         let (id, size) = (self.byte()?, self.count()?);
         if id & IS_ALIGNED != 0 {

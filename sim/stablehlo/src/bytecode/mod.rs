@@ -13,7 +13,7 @@ use cranelift_entity::PrimaryMap;
 use smol_str::SmolStr;
 use tpusim_hlo::{Result, bail};
 
-use self::cursor::Cursor;
+use self::cursor::ByteCursor;
 use self::properties::OpName;
 use self::tables::Table;
 use crate::ir::{Attr, LocationId, Locations, Program, Type, ValueId};
@@ -47,7 +47,7 @@ struct Reader<'a> {
     format: u64,
     strings: Vec<SmolStr>,
     op_names: Vec<OpName>,
-    properties: Vec<Cursor<'a>>,
+    properties: Vec<ByteCursor<'a>>,
     attribute_table: Table<'a, Attr>,
     location_table: Table<'a, LocationId>,
     type_table: Table<'a, Type>,
@@ -66,7 +66,7 @@ pub fn is_bytecode(bytes: &[u8]) -> bool {
 
 impl Program {
     pub fn from_bytecode(bytes: &[u8]) -> Result<Program> {
-        let mut file = Cursor::new(bytes);
+        let mut file = ByteCursor::new(bytes);
         if file.bytes(MAGIC.len())? != MAGIC {
             bail!("this is not MLIR's bytecode");
         }
@@ -119,8 +119,8 @@ impl Program {
 }
 
 /// The sizes come first, last to first. Each string ends in a zero byte.
-fn strings(mut section: Cursor) -> Result<Vec<SmolStr>> {
-    let sizes = section.list(Cursor::count)?;
+fn strings(mut section: ByteCursor) -> Result<Vec<SmolStr>> {
+    let sizes = section.list(ByteCursor::count)?;
     let string = |&size: &usize| {
         let bytes = section.bytes(size)?;
         Ok(String::from_utf8_lossy(&bytes[..size.saturating_sub(1)]).into())
@@ -129,7 +129,7 @@ fn strings(mut section: Cursor) -> Result<Vec<SmolStr>> {
 }
 
 /// The names of the dialects, and of the ops.
-fn dialects(mut section: Cursor, strings: &[SmolStr], format: u64) -> Result<(Vec<SmolStr>, Vec<OpName>)> {
+fn dialects(mut section: ByteCursor, strings: &[SmolStr], format: u64) -> Result<(Vec<SmolStr>, Vec<OpName>)> {
     let dialects = section.list(|it| {
         let (name, has_version) = it.flagged_if(format >= since::DIALECT_VERSIONS, false)?;
         if has_version {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tpusim_hlo::Result;
 
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use super::properties::Properties;
 use super::{Reader, since};
 use crate::ir::{Attr, Attributes, Operation, Place, Region, Type, ValueId, Values};
@@ -26,7 +26,7 @@ const ONE_BLOCK: &str = "in StableHLO a region has one block";
 
 impl Reader<'_> {
     /// `free` has the numbers that are reserved for the block's values.
-    pub(super) fn block(&mut self, at: &mut Cursor, free: &mut Range<usize>) -> Result<Region> {
+    pub(super) fn block(&mut self, at: &mut ByteCursor, free: &mut Range<usize>) -> Result<Region> {
         let (mut region, (count, has_arguments)) = (Region::default(), at.flagged()?);
         if has_arguments {
             region.arguments = at.list(|at| {
@@ -44,7 +44,7 @@ impl Reader<'_> {
         Ok(region)
     }
 
-    fn operation(&mut self, at: &mut Cursor, free: &mut Range<usize>) -> Result<Operation> {
+    fn operation(&mut self, at: &mut ByteCursor, free: &mut Range<usize>) -> Result<Operation> {
         let place = Place::Offset(at.offset());
         let (known, parts, location) = (at.entry(&self.op_names)?.clone(), at.byte()?, self.location(at)?);
         let has = |part: u8| parts & part != 0;
@@ -67,7 +67,7 @@ impl Reader<'_> {
         Ok(Operation { name: known.name, operands, results, attributes, regions, location: Some(location), place })
     }
 
-    fn named_attributes(&mut self, at: &mut Cursor) -> Result<Attributes> {
+    fn named_attributes(&mut self, at: &mut ByteCursor) -> Result<Attributes> {
         let Attr::Dict(named) = self.attribute(at)? else { return Err(at.damaged("an op's attributes have no names")) };
         let left = self.attributes_left.checked_sub(named.len());
         self.attributes_left =
@@ -75,7 +75,7 @@ impl Reader<'_> {
         Ok(named.to_vec())
     }
 
-    fn properties(&mut self, at: &mut Cursor, properties: &Properties, attributes: &mut Attributes) -> Result<()> {
+    fn properties(&mut self, at: &mut ByteCursor, properties: &Properties, attributes: &mut Attributes) -> Result<()> {
         match properties {
             Properties::Required(names) => {
                 for &name in names.iter() {
@@ -97,7 +97,7 @@ impl Reader<'_> {
     }
 
     /// Those that see no value from outside count their own from 0, and may lie in a section of their own.
-    fn regions(&mut self, at: &mut Cursor) -> Result<Vec<Region>> {
+    fn regions(&mut self, at: &mut ByteCursor) -> Result<Vec<Region>> {
         let (count, is_isolated) = at.flagged()?;
         let mut section = (is_isolated && self.format >= since::NESTED_SECTIONS).then(|| at.section()).transpose()?;
         let at = section.as_mut().map_or(at, |(_, content)| content);
@@ -111,7 +111,7 @@ impl Reader<'_> {
         Ok(regions)
     }
 
-    fn region(&mut self, at: &mut Cursor) -> Result<Region> {
+    fn region(&mut self, at: &mut ByteCursor) -> Result<Region> {
         match at.varint()? {
             0 => return Ok(Region::default()),
             1 => {}
@@ -125,18 +125,18 @@ impl Reader<'_> {
         if free.is_empty() { Ok(region) } else { Err(at.damaged("a region has fewer values than it says")) }
     }
 
-    fn define(&mut self, at: &Cursor, kind: Type, free: &mut Range<usize>) -> Result<ValueId> {
+    fn define(&mut self, at: &ByteCursor, kind: Type, free: &mut Range<usize>) -> Result<ValueId> {
         let number = free.next().ok_or_else(|| at.damaged("a region has more values than it says"))?;
         Ok(*self.numbered[number].insert(self.types.push(kind)))
     }
 
-    fn operand(&self, at: &mut Cursor) -> Result<ValueId> {
+    fn operand(&self, at: &mut ByteCursor) -> Result<ValueId> {
         at.entry(&self.numbered)?.ok_or_else(|| at.damaged("a value is used before it is defined"))
     }
 }
 
 /// They only restore the order in which MLIR lists a value's uses.
-fn skip_use_orders(at: &mut Cursor, values: usize) -> Result<()> {
+fn skip_use_orders(at: &mut ByteCursor, values: usize) -> Result<()> {
     let are_several = values > 1;
     for _ in 0..if are_several { at.count()? } else { 1 } {
         if are_several {

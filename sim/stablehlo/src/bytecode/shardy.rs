@@ -6,18 +6,20 @@ use smol_str::SmolStr;
 use tpusim_hlo::Result;
 
 use super::Reader;
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use crate::ir::{Attr, AxisRef, DimSharding, Mesh, MeshRef, Sharding};
 
 impl Reader<'_> {
-    pub(super) fn shardy_attribute(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn shardy_attribute(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         Ok(match at.varint()? {
             // The manual axes.
             0 => self.array(at)?,
             1 => Attr::dict([("name", Attr::String(self.string(at)?)), ("size", Attr::Int(at.signed()?))]),
             2 => {
-                let fields =
-                    Attr::dict([("axes", self.array(at)?), ("device_ids", Attr::integers(at.list(Cursor::signed)?))]);
+                let fields = Attr::dict([
+                    ("axes", self.array(at)?),
+                    ("device_ids", Attr::integers(at.list(ByteCursor::signed)?)),
+                ]);
                 Attr::Mesh(Mesh::from_fields(&fields).map_err(|error| at.error(error))?)
             }
             3 => Attr::integers([at.signed()?, at.signed()?]),
@@ -43,7 +45,7 @@ impl Reader<'_> {
         })
     }
 
-    fn sharding(&mut self, at: &mut Cursor, has_unreduced: bool) -> Result<Arc<Sharding>> {
+    fn sharding(&mut self, at: &mut ByteCursor, has_unreduced: bool) -> Result<Arc<Sharding>> {
         let mesh = match self.attribute(at)? {
             Attr::String(name) => MeshRef::Named(name),
             Attr::Mesh(mesh) => MeshRef::Inline(mesh),
@@ -58,12 +60,12 @@ impl Reader<'_> {
         Ok(Arc::new(Sharding { mesh, dims, replicated, unreduced }))
     }
 
-    fn axes(&mut self, at: &mut Cursor) -> Result<Vec<AxisRef>> {
+    fn axes(&mut self, at: &mut ByteCursor) -> Result<Vec<AxisRef>> {
         at.list(|at| self.attribute(at)?.as_axis().cloned().ok_or_else(|| at.damaged("an axis is missing")))
     }
 }
 
-pub(super) fn axis(at: &Cursor, name: SmolStr, part: Option<Attr>) -> Result<Attr> {
+pub(super) fn axis(at: &ByteCursor, name: SmolStr, part: Option<Attr>) -> Result<Attr> {
     let pair = |part: Attr| match part.as_array()? {
         [before, size] => before.as_size().zip(size.as_size()),
         _ => None,

@@ -5,7 +5,7 @@ use tpusim_hlo::Result;
 use tpusim_tensor::{DType, Tensor};
 
 use super::Reader;
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use crate::ir::{Attr, Dense, LocationId, Type};
 use crate::nesting::with_stack;
 use crate::text;
@@ -23,7 +23,7 @@ enum Encoding {
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     encoding: Encoding,
-    data: Cursor<'a>,
+    data: ByteCursor<'a>,
 }
 
 pub(super) struct Table<'a, T> {
@@ -40,8 +40,8 @@ impl<'a, T: Clone> Table<'a, T> {
 
 /// Those of the attributes, and those of the types. `sizes` lists them in runs of one dialect.
 pub(super) fn entries<'a>(
-    mut sizes: Cursor,
-    mut data: Cursor<'a>,
+    mut sizes: ByteCursor,
+    mut data: ByteCursor<'a>,
     dialects: &[SmolStr],
 ) -> Result<(Vec<Entry<'a>>, Vec<Entry<'a>>)> {
     let (attributes, types, mut all) = (sizes.count()?, sizes.count()?, Vec::new());
@@ -69,16 +69,16 @@ pub(super) fn entries<'a>(
 
 impl<'a> Reader<'a> {
     /// The attribute whose number comes next.
-    pub(super) fn attribute(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn attribute(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         at.varint().and_then(|index| self.attribute_numbered(at, index))
     }
 
-    pub(super) fn optional_attribute(&mut self, at: &mut Cursor) -> Result<Option<Attr>> {
+    pub(super) fn optional_attribute(&mut self, at: &mut ByteCursor) -> Result<Option<Attr>> {
         let (index, is_there) = at.flagged()?;
         is_there.then(|| self.attribute_numbered(at, index)).transpose()
     }
 
-    fn attribute_numbered(&mut self, at: &Cursor, index: u64) -> Result<Attr> {
+    fn attribute_numbered(&mut self, at: &ByteCursor, index: u64) -> Result<Attr> {
         let decode = |reader: &mut Self, Entry { encoding, mut data }| match encoding {
             Encoding::Builtin => reader.builtin_attribute(&mut data),
             Encoding::Vhlo => reader.vhlo_attribute(&mut data),
@@ -89,11 +89,11 @@ impl<'a> Reader<'a> {
         self.decoded(|reader| &mut reader.attribute_table, at, index, decode)
     }
 
-    pub(super) fn value_type(&mut self, at: &mut Cursor) -> Result<Type> {
+    pub(super) fn value_type(&mut self, at: &mut ByteCursor) -> Result<Type> {
         at.varint().and_then(|index| self.type_numbered(at, index))
     }
 
-    pub(super) fn type_numbered(&mut self, at: &Cursor, index: u64) -> Result<Type> {
+    pub(super) fn type_numbered(&mut self, at: &ByteCursor, index: u64) -> Result<Type> {
         let decode = |reader: &mut Self, Entry { encoding, mut data }| match encoding {
             Encoding::Builtin => reader.builtin_type(&mut data),
             Encoding::Vhlo => reader.vhlo_type(&mut data),
@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
         self.decoded(|reader| &mut reader.type_table, at, index, decode)
     }
 
-    pub(super) fn location(&mut self, at: &mut Cursor) -> Result<LocationId> {
+    pub(super) fn location(&mut self, at: &mut ByteCursor) -> Result<LocationId> {
         let decode = |reader: &mut Self, Entry { encoding, mut data }| {
             let location = match encoding {
                 Encoding::Builtin => reader.builtin_location(&mut data)?,
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
     fn decoded<T: Clone>(
         &mut self,
         table: impl Fn(&mut Self) -> &mut Table<'a, T>,
-        at: &Cursor,
+        at: &ByteCursor,
         index: u64,
         decode: impl FnOnce(&mut Self, Entry<'a>) -> Result<T>,
     ) -> Result<T> {
@@ -136,24 +136,24 @@ impl<'a> Reader<'a> {
 
 /// The encodings that the dialects share.
 impl Reader<'_> {
-    pub(super) fn string(&self, at: &mut Cursor) -> Result<SmolStr> {
+    pub(super) fn string(&self, at: &mut ByteCursor) -> Result<SmolStr> {
         at.entry(&self.strings).cloned()
     }
 
-    pub(super) fn string_attribute(&mut self, at: &mut Cursor) -> Result<SmolStr> {
+    pub(super) fn string_attribute(&mut self, at: &mut ByteCursor) -> Result<SmolStr> {
         self.attribute(at)?.as_string().cloned().ok_or_else(|| at.damaged("a name is not a string"))
     }
 
-    pub(super) fn array(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn array(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         Ok(Attr::Array(at.list(|at| self.attribute(at))?.into()))
     }
 
-    pub(super) fn dictionary(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn dictionary(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         Ok(Attr::Dict(at.list(|at| Ok((self.string_attribute(at)?, self.attribute(at)?)))?.into()))
     }
 
     /// A type, then the bits of an integer or a float.
-    pub(super) fn number(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn number(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         let dtype = match self.value_type(at)? {
             Type::Element(dtype) if !dtype.is_complex() => dtype,
             other => return Ok(Attr::Opaque(format_smolstr!("a number of {other}"))),
@@ -168,7 +168,7 @@ impl Reader<'_> {
     }
 
     /// A type, then the data.
-    pub(super) fn dense(&mut self, at: &mut Cursor) -> Result<Attr> {
+    pub(super) fn dense(&mut self, at: &mut ByteCursor) -> Result<Attr> {
         match self.value_type(at)? {
             Type::Unsupported(name) => Ok(Attr::Opaque(name)),
             Type::Tensor(tensor) if let Some(shape) = tensor.shape().filter(|shape| shape.bounded == 0) => {
@@ -179,19 +179,19 @@ impl Reader<'_> {
     }
 
     /// With `has_encoding`, the bounds come before the sizes and the element's type.
-    pub(super) fn ranked_tensor(&mut self, at: &mut Cursor, has_encoding: bool) -> Result<Type> {
+    pub(super) fn ranked_tensor(&mut self, at: &mut ByteCursor, has_encoding: bool) -> Result<Type> {
         let bounds =
             if has_encoding { self.attribute(at)?.field("bounds").and_then(Attr::as_ints) } else { Some(Vec::new()) };
         let Some(bounds) = bounds else { return Ok(Type::encoded()) };
-        let sizes = at.list(Cursor::signed)?;
+        let sizes = at.list(ByteCursor::signed)?;
         Type::tensor(&self.value_type(at)?, Some(&sizes), &bounds).map_err(|error| at.error(error))
     }
 
-    pub(super) fn unranked_tensor(&mut self, at: &mut Cursor) -> Result<Type> {
+    pub(super) fn unranked_tensor(&mut self, at: &mut ByteCursor) -> Result<Type> {
         Type::tensor(&self.value_type(at)?, None, &[]).map_err(|error| at.error(error))
     }
 
-    pub(super) fn tuple(&mut self, at: &mut Cursor) -> Result<Type> {
+    pub(super) fn tuple(&mut self, at: &mut ByteCursor) -> Result<Type> {
         Type::tuple(at.list(|at| self.value_type(at))?).map_err(|error| at.error(error))
     }
 }

@@ -3,15 +3,15 @@
 use tpusim_hlo::Result;
 use tpusim_tensor::DType;
 
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use super::{NEWEST, Reader};
 use crate::ir::{Attr, Type};
 
 impl Reader<'_> {
-    pub(super) fn vhlo_attribute(&mut self, at: &mut Cursor) -> Result<Attr> {
-        let member = |at: &mut Cursor, names: &[&str]| at.entry(names).map(|&name| Attr::String(name.into()));
-        let integers = |at: &mut Cursor| at.list(Cursor::signed).map(Attr::integers);
-        let float = |at: &mut Cursor| at.signed().map(|bits| Attr::Float(f64::from_bits(bits as u64)));
+    pub(super) fn vhlo_attribute(&mut self, at: &mut ByteCursor) -> Result<Attr> {
+        let member = |at: &mut ByteCursor, names: &[&str]| at.entry(names).map(|&name| Attr::String(name.into()));
+        let integers = |at: &mut ByteCursor| at.list(ByteCursor::signed).map(Attr::integers);
+        let float = |at: &mut ByteCursor| at.signed().map(|bits| Attr::Float(f64::from_bits(bits as u64)));
         Ok(match at.varint()? {
             1 => self.array(at)?,
             2 => Attr::Bool(at.varint()? != 0),
@@ -57,7 +57,7 @@ impl Reader<'_> {
         })
     }
 
-    pub(super) fn vhlo_type(&mut self, at: &mut Cursor) -> Result<Type> {
+    pub(super) fn vhlo_type(&mut self, at: &mut ByteCursor) -> Result<Type> {
         Ok(match at.varint()? {
             code if let Some(dtype) = element(code) => Type::Element(dtype),
             1 => Type::complex(&self.value_type(at)?),

@@ -31,7 +31,7 @@ use tpusim_tensor::{Limit, Tensor};
 pub use self::entry::Argument;
 use self::functions::Instances;
 use self::site::Site;
-use self::values::{Constant, ConstantId, Frame, Val, Vals};
+use self::values::{BodyFrame, Constant, ConstantId, Val, Vals};
 use crate::ir::{Operation, Place, Program, Region, ValueId};
 use crate::nesting::with_stack;
 
@@ -81,7 +81,7 @@ struct Translator<'p, 'r> {
     folds: bool,
     module: ModuleBuilder,
     /// The computation that is being built.
-    frame: Frame,
+    frame: BodyFrame,
     /// With the number of the computation that each is in.
     values: SecondaryMap<ValueId, Option<(Val, usize)>>,
     constants: PrimaryMap<ConstantId, Constant>,
@@ -103,7 +103,7 @@ impl Program {
             folds: self.computes_sizes() || request.platform_index.or(self.platform_index()).is_some(),
             request,
             module: ModuleBuilder::default(),
-            frame: Frame::default(),
+            frame: BodyFrame::default(),
             values: SecondaryMap::new(),
             constants: PrimaryMap::new(),
             instances: Instances::default(),
@@ -126,7 +126,7 @@ impl Program {
 impl<'p> Translator<'p, '_> {
     /// Builds a computation beside the present one. `build` gives its root.
     fn computation(&mut self, name: &str, build: impl FnOnce(&mut Self) -> Result<InstrId>) -> Result<ComputationId> {
-        let mut inner = Frame::new(self.module.begin());
+        let mut inner = BodyFrame::new(self.module.begin());
         inner.body.origin = self.frame.body.origin.clone();
         let outer = std::mem::replace(&mut self.frame, inner);
         let root = build(self)?;

@@ -32,15 +32,15 @@ pub(super) enum Val {
 pub(super) type Vals = SmallVec<[Val; 4]>;
 
 #[derive(Default)]
-pub(super) struct Frame {
+pub(super) struct BodyFrame {
     pub body: ComputationBuilder,
     copies: FxHashMap<ConstantId, InstrId>,
     originals: FxHashMap<InstrId, ConstantId>,
 }
 
-impl Frame {
-    pub fn new(body: ComputationBuilder) -> Frame {
-        Frame { body, ..Frame::default() }
+impl BodyFrame {
+    pub fn new(body: ComputationBuilder) -> BodyFrame {
+        BodyFrame { body, ..BodyFrame::default() }
     }
 
     /// An instruction, or the constant that it is the copy of.
@@ -143,7 +143,8 @@ impl Translator<'_, '_> {
             Val::Instruction(id) => return id,
             Val::Constant(id) => id,
         };
-        let (Frame { body, copies, originals }, Constant { shape, elements }) = (&mut self.frame, &self.constants[id]);
+        let (BodyFrame { body, copies, originals }, Constant { shape, elements }) =
+            (&mut self.frame, &self.constants[id]);
         *copies.entry(id).or_insert_with(|| {
             let dims = &shape.arrays()[0].dims;
             let copy = match elements {

@@ -30,7 +30,7 @@ use super::{Site, Terms};
 use crate::graph::{Function, Library, Name, Program, callees_first, functions_of, marks, verify};
 use crate::rewrite::edit::OrderedMap;
 use crate::rewrite::host_graphs::edit_host_graphs;
-use crate::rewrite::{Options, mark_outside};
+use crate::rewrite::{PassOptions, mark_outside};
 use crate::{Limits, Result};
 
 #[derive(Clone)]
@@ -62,7 +62,7 @@ pub(crate) struct Closed {
 
 impl Draft {
     /// Also gives a sentence on each cluster that is left as it is.
-    pub fn open(program: &Program, options: &Options, usage: &Usage, terms: Terms) -> Result<(Draft, Vec<String>)> {
+    pub fn open(program: &Program, options: &PassOptions, usage: &Usage, terms: Terms) -> Result<(Draft, Vec<String>)> {
         let mut program = program.clone();
         if !options.skipped.iter().any(|name| name == "mark-outside") {
             mark_outside::run(&mut program, options)?;

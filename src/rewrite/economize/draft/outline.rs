@@ -8,11 +8,11 @@ use crate::graph::{Consumers, Function, Graph, Library, Name, Node, NodeId, Outp
 use crate::graph::{callees_first, marks};
 use crate::ops::ANONYMOUS;
 use crate::rewrite::economize::editor::Shop;
-use crate::rewrite::economize::survey::Arguments;
+use crate::rewrite::economize::survey::KnownArguments;
 use crate::rewrite::edit::{OrderedMap, OrderedSet, edge_type};
 use crate::rewrite::encapsulate::{Members, find_clusters};
 use crate::rewrite::host_graphs::edit_host_graphs;
-use crate::rewrite::{Bridge, Options};
+use crate::rewrite::{Bridge, PassOptions};
 
 /// Where a function of the draft belongs. Its ids are those of the host's graph.
 pub(super) struct Outline {
@@ -20,15 +20,15 @@ pub(super) struct Outline {
     pub host: Name,
     pub function: Name,
     pub bridge: Bridge,
-    pub args: Arguments,
+    pub args: KnownArguments,
     pub metadata: NodeId,
     /// Without the `Identity` nodes that TensorFlow puts on the cluster's border, which stay in the graph.
     pub members: Vec<NodeId>,
-    pub border: Border,
+    pub border: FunctionBorder,
 }
 
 #[derive(Default)]
-pub(super) struct Border {
+pub(super) struct FunctionBorder {
     /// By argument, and by result.
     pub inputs: OrderedSet<Output>,
     pub outputs: OrderedSet<Output>,
@@ -45,7 +45,7 @@ pub(super) struct Border {
 /// The functions go to the shop. Also gives a sentence on each cluster that has a region and is left alone.
 pub(super) fn outline_all(
     program: &mut Program,
-    options: &Options,
+    options: &PassOptions,
     usage: &Usage,
     shop: &mut Shop,
 ) -> Result<(Vec<Outline>, Vec<String>)> {
@@ -65,7 +65,7 @@ pub(super) fn outline_all(
                 continue;
             }
             let members = inner_members(graph, &consumers, &cluster);
-            let mut border = Border::of(host, &consumers, &cluster, &members, usage);
+            let mut border = FunctionBorder::of(host, &consumers, &cluster, &members, usage);
             let function = border.copy(graph, &members, library, shop.function_name(&cluster.name))?;
             // A padding map makes the inputs' true sizes smaller than their shapes.
             let is_padded =
@@ -75,7 +75,7 @@ pub(super) fn outline_all(
                 Vec::from_iter(border.inputs.iter().map(of))
             };
             let certain = known(&certain);
-            let args = Arguments { sampled: sampled.as_ref().map(known).filter(|it| *it != certain), certain };
+            let args = KnownArguments { sampled: sampled.as_ref().map(known).filter(|it| *it != certain), certain };
             let (function, bridge) = (shop.add(function).name, Bridge::of(&graph[cluster.metadata], options));
             let (host, metadata) = (host.name.clone(), cluster.metadata);
             outlines.push(Outline { host, function, bridge, args, metadata, members, border });
@@ -118,9 +118,15 @@ fn inner_members(graph: &Graph, consumers: &Consumers, cluster: &Members) -> Vec
     cluster.nodes.iter().copied().filter(|&id| !is_on_border(id)).collect()
 }
 
-impl Border {
-    fn of(host: &Function, consumers: &Consumers, cluster: &Members, members: &[NodeId], usage: &Usage) -> Border {
-        let (graph, mut border) = (&host.body, Border::default());
+impl FunctionBorder {
+    fn of(
+        host: &Function,
+        consumers: &Consumers,
+        cluster: &Members,
+        members: &[NodeId],
+        usage: &Usage,
+    ) -> FunctionBorder {
+        let (graph, mut border) = (&host.body, FunctionBorder::default());
         let (inner, all) = (FxHashSet::from_iter(members), FxHashSet::from_iter(&cluster.nodes));
         let (metadata, results) = (&graph[cluster.metadata], FxHashSet::from_iter(&host.control_results));
         for &id in members {
@@ -184,14 +190,14 @@ impl Border {
 pub(super) const CLUSTER_MARKS: &[&str] = &[marks::CLUSTER, marks::REPLICATION_INFO, marks::COMPILE_DEVICE_TYPE];
 
 #[derive(PartialEq, Eq, Hash)]
-enum Resource<'a> {
+enum ResourceIdentity<'a> {
     /// Its device, container and name.
     Shared(&'a Name, Option<&'a Name>, &'a Name),
     Handle(Output),
 }
 
 /// Equal for two handles of one resource, as far as the graph shows.
-fn resource_of(graph: &Graph, mut handle: Output) -> Resource<'_> {
+fn resource_of(graph: &Graph, mut handle: Output) -> ResourceIdentity<'_> {
     while let (&[source], "Identity" | marks::INPUT_OP) = (&graph[handle.node].inputs[..], &*graph[handle.node].op)
         && graph[handle.node].attrs.get("is_packed") != Ok(true)
     {
@@ -199,5 +205,7 @@ fn resource_of(graph: &Graph, mut handle: Output) -> Resource<'_> {
     }
     let node = &graph[handle.node];
     let name = node.mark("shared_name").filter(|&name| name != ANONYMOUS);
-    name.map_or(Resource::Handle(handle), |name| Resource::Shared(&node.device, node.mark("container"), name))
+    name.map_or(ResourceIdentity::Handle(handle), |name| {
+        ResourceIdentity::Shared(&node.device, node.mark("container"), name)
+    })
 }

@@ -6,10 +6,10 @@ use crate::Result;
 use crate::graph::{CallKind, Consumers, Function, Library, Node, NodeId, NodeSet, Output, marks, reachable};
 use crate::rewrite::economize::editor::{Editor, Shop};
 use crate::rewrite::economize::effects::NodeEffects;
-use crate::rewrite::economize::survey::Groups;
+use crate::rewrite::economize::survey::DisjointSets;
 use crate::rewrite::edit::{can_cross, drop_stale_colocation};
 use crate::rewrite::mark_outside::is_automatic;
-use crate::rewrite::schedule::{Step, schedule};
+use crate::rewrite::schedule::{NextUp, schedule};
 
 pub(super) fn tidy(
     function: Function,
@@ -59,7 +59,7 @@ fn join_automatic_regions(function: &mut Function) {
     let graph = &mut function.body;
     let is_automatic = |id: NodeId| graph[id].region().is_some_and(|label| is_automatic(label));
     let (nodes, mut groups) =
-        (Vec::from_iter(graph.iter().map(|(id, _)| id).filter(|&id| is_automatic(id))), Groups::default());
+        (Vec::from_iter(graph.iter().map(|(id, _)| id).filter(|&id| is_automatic(id))), DisjointSets::default());
     for &id in &nodes {
         graph[id].inputs.iter().filter(|input| is_automatic(input.node)).for_each(|input| groups.join(id, input.node));
     }
@@ -73,7 +73,7 @@ fn join_automatic_regions(function: &mut Function) {
 fn cut_cyclic_regions(function: &mut Function, shop: &mut Shop) -> Result<()> {
     let (graph, mut seen) = (&mut function.body, FxHashSet::default());
     for step in schedule(graph, &Consumers::new(graph), |id| graph[id].region())? {
-        if let Step::Group(nodes) = step
+        if let NextUp::Group(nodes) = step
             && !seen.insert(graph[nodes[0]].region().cloned())
         {
             let label = shop.label();

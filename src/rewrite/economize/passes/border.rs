@@ -10,7 +10,7 @@ use super::cut::{FORBIDDEN, Network, SINK, SOURCE, Vertex};
 use crate::graph::{Name, NodeId, NodeSet, Output};
 use crate::rewrite::economize::editor::{DEVICE, Editor, Shop};
 use crate::rewrite::economize::portable::Fidelity;
-use crate::rewrite::economize::survey::Groups;
+use crate::rewrite::economize::survey::DisjointSets;
 use crate::rewrite::economize::{Scope, Site, Words};
 use crate::rewrite::edit::OrderedMap;
 use crate::units::{bytes, count};
@@ -30,7 +30,7 @@ pub(super) fn find_boldly(scope: &Scope) -> Vec<Site<'_>> {
 }
 
 /// What one value costs, in nanoseconds, if a reader is on the other side from its maker.
-struct Crossing {
+struct CrossingPrice {
     /// Nothing if it comes from the device wherever its maker is.
     maker: Option<NodeId>,
     readers: Vec<NodeId>,
@@ -39,7 +39,7 @@ struct Crossing {
     bytes: usize,
 }
 
-impl Crossing {
+impl CrossingPrice {
     fn price(&self, is_on_host: impl Fn(NodeId) -> bool) -> Option<u64> {
         let from_host = self.maker.is_some_and(&is_on_host);
         let crosses = self.readers.iter().any(|&reader| is_on_host(reader) != from_host);
@@ -60,18 +60,18 @@ fn sites(scope: &Scope, message: f64) -> Vec<Site<'_>> {
     for &id in &scope.order {
         scope.node(id).inputs.iter().for_each(|&input| readers.entry(input).or_default().push(id));
     }
-    let matters = |crossing: &Crossing| crossing.nodes().any(|id| free.contains(id));
+    let matters = |crossing: &CrossingPrice| crossing.nodes().any(|id| free.contains(id));
     let crossings = Vec::from_iter(
         readers.iter().flat_map(|(&value, readers)| crossings_of(scope, value, readers, message)).filter(matters),
     );
     let moved = cheapest_moves(scope, &free, &crossings);
 
-    let mut groups = Groups::default();
+    let mut groups = DisjointSets::default();
     for crossing in &crossings {
         let movers = Vec::from_iter(crossing.nodes().filter(|&id| moved.contains(id)));
         movers.windows(2).for_each(|pair| groups.join(pair[0], pair[1]));
     }
-    let mut affected = SecondaryMap::<NodeId, Vec<&Crossing>>::new();
+    let mut affected = SecondaryMap::<NodeId, Vec<&CrossingPrice>>::new();
     for crossing in &crossings {
         crossing
             .nodes()
@@ -84,13 +84,14 @@ fn sites(scope: &Scope, message: f64) -> Vec<Site<'_>> {
 }
 
 /// A head's results and a tail's inputs travel with the launch, so they pay only for their bytes.
-fn crossings_of(scope: &Scope, value: Output, readers: &[NodeId], message: f64) -> Vec<Crossing> {
+fn crossings_of(scope: &Scope, value: Output, readers: &[NodeId], message: f64) -> Vec<CrossingPrice> {
     let Some(size) = scope.bytes(value).filter(|_| !scope.is_constant(value)) else { return Vec::new() };
     let (up, down) =
         ((size as f64 * scope.terms.byte_to_device) as u64, (size as f64 * scope.terms.byte_to_host) as u64);
     let (maker, message) = (value.node, message as u64);
     let readers = |chosen: &dyn Fn(NodeId) -> bool| readers.iter().copied().filter(|&id| chosen(id)).collect();
-    let crossing = |maker, readers, to_host, to_device| Crossing { maker, readers, to_host, to_device, bytes: size };
+    let crossing =
+        |maker, readers, to_host, to_device| CrossingPrice { maker, readers, to_host, to_device, bytes: size };
     let is_result = |id| scope.is_outermost && scope.node(id).op == "_Retval";
     let is_between = |id| !scope.is_at_an_end(id) && !is_result(id);
     let is_input = scope.is_outermost && scope.node(maker).op == "_Arg";
@@ -119,7 +120,7 @@ fn host_work(scope: &Scope, id: NodeId) -> u64 {
 }
 
 /// The source's side of the cut is the device.
-fn cheapest_moves(scope: &Scope, free: &NodeSet, crossings: &[Crossing]) -> NodeSet {
+fn cheapest_moves(scope: &Scope, free: &NodeSet, crossings: &[CrossingPrice]) -> NodeSet {
     let (mut network, mut vertices) = (Network::new(), SecondaryMap::<NodeId, Vertex>::new());
     for &id in &scope.order {
         vertices[id] = match free.contains(id) {
@@ -153,7 +154,12 @@ struct Traffic {
     bytes: u64,
 }
 
-fn traffic(scope: &Scope, nodes: &[NodeId], crossings: &[&Crossing], is_on_host: impl Fn(NodeId) -> bool) -> Traffic {
+fn traffic(
+    scope: &Scope,
+    nodes: &[NodeId],
+    crossings: &[&CrossingPrice],
+    is_on_host: impl Fn(NodeId) -> bool,
+) -> Traffic {
     let work = nodes.iter().filter(|&&id| is_on_host(id)).map(|&id| host_work(scope, id));
     let mut traffic = Traffic { price: work.sum(), ..Traffic::default() };
     for (crossing, price) in
@@ -166,7 +172,7 @@ fn traffic(scope: &Scope, nodes: &[NodeId], crossings: &[&Crossing], is_on_host:
     traffic
 }
 
-fn site<'s>(scope: &'s Scope, nodes: Vec<NodeId>, crossings: &[&Crossing], moved: &NodeSet) -> Option<Site<'s>> {
+fn site<'s>(scope: &'s Scope, nodes: Vec<NodeId>, crossings: &[&CrossingPrice], moved: &NodeSet) -> Option<Site<'s>> {
     let before = traffic(scope, &nodes, crossings, |id| scope.is_on_host(id));
     let after = traffic(scope, &nodes, crossings, |id| scope.is_on_host(id) != moved.contains(id));
     if (before.price.saturating_sub(after.price) as f64) < LEAST_SAVING * scope.terms.host_op {

@@ -8,13 +8,13 @@ pub(super) const SINK: Vertex = 1;
 pub(super) const FORBIDDEN: u64 = 1 << 60;
 
 /// Edge `n ^ 1` is the reverse of edge `n`.
-struct Edge {
+struct Pipe {
     to: Vertex,
     room: u64,
 }
 
 pub(super) struct Network {
-    edges: Vec<Edge>,
+    edges: Vec<Pipe>,
     leaving: Vec<Vec<usize>>,
 }
 
@@ -33,7 +33,7 @@ impl Network {
         if from != to && from != SINK && to != SOURCE && price > 0 {
             for (from, to, room) in [(from, to, price), (to, from, 0)] {
                 self.leaving[from].push(self.edges.len());
-                self.edges.push(Edge { to, room });
+                self.edges.push(Pipe { to, room });
             }
         }
     }
@@ -78,7 +78,7 @@ impl Network {
                 continue;
             }
             let leads_on =
-                |edge: &Edge| edge.room > 0 && (edge.to == SINK || depths[edge.to] == depths[vertex].map(|it| it + 1));
+                |edge: &Pipe| edge.room > 0 && (edge.to == SINK || depths[edge.to] == depths[vertex].map(|it| it + 1));
             match self.leaving[vertex].get(tried[vertex]) {
                 Some(&edge) if leads_on(&self.edges[edge]) => path.push(edge),
                 Some(_) => tried[vertex] += 1,

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::graph::{CallKind, Function, Name, Node, NodeId, Output, Type};
 use crate::rewrite::economize::editor::{DEVICE, Editor, Shop};
 use crate::rewrite::economize::effects::Effects;
-use crate::rewrite::economize::holder::{Form, Holder, NewHolder, refit};
+use crate::rewrite::economize::holder::{Holder, NewHolder, ValueForm, refit};
 use crate::rewrite::economize::survey::Trips;
 use crate::rewrite::economize::{Draft, Scope, Site, Words, independent};
 use crate::units::bytes;
@@ -178,7 +178,8 @@ impl<'s> Gather<'s> {
             let (dtype, row) = body.dtype(value).zip(body.dims(value)).expect("a logged value has a type and a shape");
             let [dims, one_row] =
                 [self.rows, 1].map(|rows| Dims::from_iter([rows].into_iter().chain(row.iter().copied())));
-            let (empty, form) = (editor.maker(DEVICE, like).zeros(dtype, &dims), Form(Type::Tensor(dtype), Some(dims)));
+            let (empty, form) =
+                (editor.maker(DEVICE, like).zeros(dtype, &dims), ValueForm(Type::Tensor(dtype), Some(dims)));
             let buffer = holder.carry(empty, &form, |part, buffer| {
                 let mut maker = part.maker(DEVICE, body.node(value.node));
                 let inputs = [buffer, maker.reshape(count.in_body, &[1, 1]), maker.reshape(value, &one_row)];
@@ -228,7 +229,7 @@ impl<'s> Gather<'s> {
         &self,
         rows: Output,
         values: Vec<Output>,
-        forms: Vec<Form>,
+        forms: Vec<ValueForm>,
         label: &Name,
         editor: &mut Editor<'s>,
         shop: &mut Shop,
@@ -260,8 +261,8 @@ impl<'s> Gather<'s> {
     }
 }
 
-fn count_form() -> Form {
-    Form(Type::Tensor(DType::S32), Some(Dims::new()))
+fn count_form() -> ValueForm {
+    ValueForm(Type::Tensor(DType::S32), Some(Dims::new()))
 }
 
 fn add_one(editor: &mut Editor<'_>, like: &Node, count: Output) -> Output {

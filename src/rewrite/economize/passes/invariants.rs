@@ -6,7 +6,7 @@
 use smol_str::format_smolstr;
 
 use crate::graph::{CallKind, NodeId, NodeSet, Output};
-use crate::rewrite::economize::editor::{Copier, DEVICE, Editor, Labels, Shop};
+use crate::rewrite::economize::editor::{Copier, DEVICE, Editor, RegionLabels, Shop};
 use crate::rewrite::economize::holder::{Holder, NewHolder};
 use crate::rewrite::economize::{Scope, Site, Words};
 
@@ -75,7 +75,7 @@ impl<'s> Hoist<'s> {
             copier.values.extend(scope.passed_as(id, inner, input).map(|outer| (input, outer)));
         }
         let (start, mut labels) =
-            (editor.maker(DEVICE, scope.node(id)).after(scope.node(id).sources()), Labels::default());
+            (editor.maker(DEVICE, scope.node(id)).after(scope.node(id).sources()), RegionLabels::default());
         let is_guarded = |it: &NodeId| self.is_guarded && inner.is_host_work(*it);
         let (guarded, open): (Vec<NodeId>, Vec<NodeId>) = self.nodes.iter().copied().partition(is_guarded);
         for it in open {

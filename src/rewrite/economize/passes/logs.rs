@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::graph::{Name, NodeId, Output};
-use crate::rewrite::economize::editor::{Copier, DEVICE, Editor, Shop, Side};
+use crate::rewrite::economize::editor::{Copier, DEVICE, Editor, NodeSide, Shop};
 use crate::rewrite::economize::effects::Effects;
 use crate::rewrite::economize::holder::{Holder, NewHolder};
 use crate::rewrite::economize::{Scope, Site, Words};
@@ -54,7 +54,7 @@ impl<'s> Logs<'s> {
     pub fn copy(
         &self,
         to: &mut Editor<'_>,
-        side: Side<'_>,
+        side: NodeSide<'_>,
         prefix: Name,
         values: &[Output],
         earlier: &[NodeId],

@@ -8,7 +8,7 @@ use super::pack::PACKED;
 use crate::graph::{Name, NodeId, marks};
 use crate::rewrite::economize::{Scope, Site, Words};
 use crate::rewrite::edit::OrderedMap;
-use crate::rewrite::schedule::{Step, schedule};
+use crate::rewrite::schedule::{NextUp, schedule};
 
 /// The whole of each level comes first. Should that not pay, its round trips and its one-way regions are tried apart.
 pub(super) fn find(scope: &Scope) -> Vec<Site<'_>> {
@@ -43,11 +43,11 @@ fn levels(scope: &Scope) -> OrderedMap<usize, Vec<&Name>> {
     let (mut level, mut levels) = (SecondaryMap::<NodeId, usize>::new(), OrderedMap::<_, Vec<_>>::default());
     for step in schedule(&scope.function.body, &scope.consumers, label_of).unwrap_or_default() {
         match step {
-            Step::Single(id) => {
+            NextUp::Single(id) => {
                 let after = |source| level[source] + usize::from(label_of(source).is_some());
                 level[id] = scope.node(id).sources().map(after).max().unwrap_or(0);
             }
-            Step::Group(nodes) => {
+            NextUp::Group(nodes) => {
                 let own = nodes.iter().flat_map(|&id| scope.node(id).sources()).map(|it| level[it]).max().unwrap_or(0);
                 nodes.iter().for_each(|&id| level[id] = own);
                 levels.entry(own).or_default().extend(label_of(nodes[0]));

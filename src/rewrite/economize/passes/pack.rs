@@ -7,7 +7,7 @@ use tpusim_tensor::{DType, Dims};
 use super::lanes::Lanes;
 use crate::graph::{Function, NodeId, Output, Type};
 use crate::ops;
-use crate::rewrite::economize::editor::{DEVICE, Editor, Maker, Side};
+use crate::rewrite::economize::editor::{DEVICE, Editor, Maker, NodeSide};
 use crate::rewrite::economize::{Scope, Site, Words};
 use crate::rewrite::edit::OrderedMap;
 
@@ -62,7 +62,7 @@ pub(in crate::rewrite::economize) fn pack_marked(scope: &Scope) -> (Function, us
     (editor.finish(), packed)
 }
 
-struct Item {
+struct Packable {
     value: Output,
     dtype: DType,
     dims: Dims,
@@ -72,7 +72,7 @@ struct Item {
 
 /// The values that travel together in one direction, as elements of one type.
 struct Parcel {
-    items: Vec<Item>,
+    items: Vec<Packable>,
     carrier: DType,
 }
 
@@ -119,7 +119,7 @@ impl Parcel {
         reads.for_each(|(reader, at, value)| readers.entry(value).or_default().push((reader, at)));
         let item = |(value, readers)| {
             let is_small = (1..=scope.terms.small_bytes()).contains(&scope.bytes(value)?);
-            Some(Item { value, dtype: scope.dtype(value)?, dims: scope.dims(value).filter(|_| is_small)?, readers })
+            Some(Packable { value, dtype: scope.dtype(value)?, dims: scope.dims(value).filter(|_| is_small)?, readers })
         };
         let mut items = Vec::from_iter(readers.into_iter().filter_map(item));
         if items.iter().any(|item| item.dtype != items[0].dtype) {
@@ -133,7 +133,7 @@ impl Parcel {
         Some(Parcel { items, carrier })
     }
 
-    fn send(&self, scope: &Scope, editor: &mut Editor<'_>, [from, to]: [Side<'_>; 2], like: NodeId) {
+    fn send(&self, scope: &Scope, editor: &mut Editor<'_>, [from, to]: [NodeSide<'_>; 2], like: NodeId) {
         let joined = self.join(&mut editor.maker(from, scope.node(like)));
         let values = self.split(&mut editor.maker(to, scope.node(like)), joined);
         for (item, value) in self.items.iter().zip(values) {
@@ -165,14 +165,14 @@ impl Parcel {
                 let sizes = Vec::from_iter(self.items.iter().map(|item| item.dims.iter().product()));
                 let inputs = [joined, maker.ints(&sizes), maker.int(0)];
                 let split = maker.node("SplitV", &inputs, &[("num_split", (sizes.len() as i64).into())]);
-                let shaped = |(slot, item): (usize, &Item)| match item.dims.len() {
+                let shaped = |(slot, item): (usize, &Packable)| match item.dims.len() {
                     1 => split.output(slot),
                     _ => maker.reshape(split.output(slot), &item.dims),
                 };
                 self.items.iter().enumerate().map(shaped).collect()
             }
         };
-        let restored = |(part, item): (Output, &Item)| {
+        let restored = |(part, item): (Output, &Packable)| {
             let [own, integer, carrier] = self.steps(item);
             convert(maker, part, [carrier, integer, own])
         };
@@ -180,7 +180,7 @@ impl Parcel {
     }
 
     /// The types on an item's way into the parcel.
-    fn steps(&self, item: &Item) -> [DType; 3] {
+    fn steps(&self, item: &Packable) -> [DType; 3] {
         [item.dtype, if item.dtype == self.carrier { item.dtype } else { as_integer(item.dtype) }, self.carrier]
     }
 }

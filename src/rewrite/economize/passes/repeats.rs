@@ -28,7 +28,7 @@ pub(super) fn find(scope: &Scope) -> Vec<Site<'_>> {
 /// For each node that repeats an earlier one on the same side: the first of them.
 fn first_equals(scope: &Scope) -> SecondaryMap<NodeId, Option<NodeId>> {
     let (mut firsts, mut seen) =
-        (SecondaryMap::<NodeId, Option<NodeId>>::new(), FxHashMap::<Key, Vec<NodeId>>::default());
+        (SecondaryMap::<NodeId, Option<NodeId>>::new(), FxHashMap::<RepeatKey, Vec<NodeId>>::default());
     for &id in &scope.order {
         let node = scope.node(id);
         if matches!(&*node.op, "_Arg" | "_Retval" | "NoOp") || !scope.effects(id).is_steady_amid(scope.all_effects()) {
@@ -43,7 +43,7 @@ fn first_equals(scope: &Scope) -> SecondaryMap<NodeId, Option<NodeId>> {
             true => scope.constant(id.output(0)),
             false => None,
         };
-        let key = Key {
+        let key = RepeatKey {
             op: &node.op,
             is_host_work: scope.is_host_work(id),
             inputs: node.inputs.iter().map(numbered).collect(),
@@ -57,7 +57,7 @@ fn first_equals(scope: &Scope) -> SecondaryMap<NodeId, Option<NodeId>> {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key<'a> {
+struct RepeatKey<'a> {
     op: &'a Name,
     is_host_work: bool,
     inputs: Vec<Output>,

@@ -11,10 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tpusim_tensor::{DType, Dims, Tensor};
 
 pub(super) use self::counted::Trips;
-pub(super) use self::sets::Groups;
+pub(super) use self::sets::DisjointSets;
 use super::Terms;
 use super::effects::{Analysis, Effects, NodeEffects, of_anything};
-use super::holder::{Callee, Form};
+use super::holder::{Callee, ValueForm};
 use crate::graph::{
     CallKind, Consumers, Function, Library, Name, Node, NodeId, NodeSet, Output, Type, region_name, topological_order,
 };
@@ -35,7 +35,7 @@ impl Survey {
 
 /// What is known of a function's arguments.
 #[derive(Clone, Default)]
-pub(super) struct Arguments {
+pub(super) struct KnownArguments {
     /// It holds whatever the model is fed.
     pub certain: Vec<Option<Argument>>,
     /// It holds for the inputs at hand, if those tell more.
@@ -77,7 +77,7 @@ pub(super) struct Scope {
 }
 
 impl Surveyor {
-    pub fn scope(&mut self, name: &Name, args: &Arguments, bridge: Bridge, is_outermost: bool) -> Result<Scope> {
+    pub fn scope(&mut self, name: &Name, args: &KnownArguments, bridge: Bridge, is_outermost: bool) -> Result<Scope> {
         let (function, library) = (self.library[name].clone(), self.library.clone());
         let (graph, effects) = (&function.body, self.analysis.within(&function, &library));
         let arg_numbers: FxHashMap<NodeId, usize> = function.args.iter().copied().zip(0..).collect();
@@ -118,7 +118,7 @@ impl Surveyor {
             };
             node.inputs.iter().enumerate().skip(callees.kind.first_argument()).map(argument).collect()
         };
-        let args = Arguments { certain: known(&scope.certain), sampled: scope.sampled.as_ref().map(known) };
+        let args = KnownArguments { certain: known(&scope.certain), sampled: scope.sampled.as_ref().map(known) };
         let inner = callees.functions.iter().map(|callee| self.scope(&callee.name, &args, scope.bridge, false));
         let inner = inner.collect::<Result<_>>()?;
         scope.inner.insert(id, inner);
@@ -246,8 +246,8 @@ impl Scope {
         self.dims(value).or_else(|| self.sampled.as_ref()?.dims(value))
     }
 
-    pub fn form(&self, value: Output) -> Form {
-        Form(self.type_of(value), self.dims(value))
+    pub fn form(&self, value: Output) -> ValueForm {
+        ValueForm(self.type_of(value), self.dims(value))
     }
 
     /// For the inputs at hand. A value that has them can cross either way.

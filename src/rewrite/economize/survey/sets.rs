@@ -62,7 +62,7 @@ impl Scope {
 
     /// The parts of the set that edges hold together, each in order.
     pub fn components(&self, set: &NodeSet) -> Vec<Vec<NodeId>> {
-        let (mut groups, listed) = (Groups::default(), self.listed(set));
+        let (mut groups, listed) = (DisjointSets::default(), self.listed(set));
         for &id in &listed {
             self.node(id).sources().filter(|&source| set.contains(source)).for_each(|source| groups.join(id, source));
         }
@@ -82,9 +82,9 @@ fn collect(order: impl Iterator<Item = NodeId>, admits: impl Fn(NodeId, &NodeSet
 
 /// Disjoint sets of nodes.
 #[derive(Default)]
-pub struct Groups(SecondaryMap<NodeId, Option<NodeId>>);
+pub struct DisjointSets(SecondaryMap<NodeId, Option<NodeId>>);
 
-impl Groups {
+impl DisjointSets {
     pub fn leader(&mut self, mut id: NodeId) -> NodeId {
         while let Some(parent) = self.0[id] {
             self.0[id] = self.0[parent].or(Some(parent));

@@ -8,10 +8,10 @@ use tpusim_hlo::{Computation, ComputationId, InstrId, Shape};
 use super::is_local;
 use crate::program::{Read, Site, Slot};
 
-/// In [`Frame::last_reader`]: the value outlives the computation.
+/// In [`SlotFrame::last_reader`]: the value outlives the computation.
 pub(super) const TO_THE_END: usize = usize::MAX;
 
-pub(super) struct Frame<'a> {
+pub(super) struct SlotFrame<'a> {
     pub id: ComputationId,
     pub computation: &'a Computation,
     base: Slot,
@@ -23,19 +23,19 @@ pub(super) struct Frame<'a> {
     pub last_reader: SecondaryMap<InstrId, usize>,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> SlotFrame<'a> {
     pub fn new(
         id: ComputationId,
         computation: &'a Computation,
         base: Slot,
         depth: usize,
         is_needed: impl Fn(InstrId) -> bool,
-    ) -> Frame<'a> {
+    ) -> SlotFrame<'a> {
         let (mut computed, is_moved, last_reader): (SecondaryMap<_, _>, _, _) = Default::default();
         for (at, instruction) in computation.instructions.iter() {
             computed[at] = instruction.shape != Shape::Token && is_needed(at);
         }
-        let mut frame = Frame { id, computation, base, depth, computed, is_moved, last_reader };
+        let mut frame = SlotFrame { id, computation, base, depth, computed, is_moved, last_reader };
         frame.find_last_readers();
         frame
     }

@@ -8,7 +8,7 @@ use tpusim_hlo::eval::HotLoop;
 use tpusim_hlo::{Computation, ComputationId, InstrId, Op, Result};
 
 use super::Assembler;
-use super::frame::{Frame, TO_THE_END};
+use super::frame::{SlotFrame, TO_THE_END};
 use crate::program::{PlainLoop, Read, Site, Slot, Step};
 
 /// The steps that carry a loop's state from one place to the next.
@@ -25,7 +25,7 @@ struct Handovers {
 impl<'a> Assembler<'a> {
     pub(super) fn repeat(
         &mut self,
-        frame: &Frame<'a>,
+        frame: &SlotFrame<'a>,
         at: InstrId,
         condition: ComputationId,
         body: ComputationId,
@@ -99,8 +99,8 @@ impl Handovers {
     fn of_whole(
         state: Slot,
         (initial, result): (Option<Read>, Option<Slot>),
-        condition: &Frame<'_>,
-        body: &Frame<'_>,
+        condition: &SlotFrame<'_>,
+        body: &SlotFrame<'_>,
     ) -> Handovers {
         let step = |from: Option<Read>, to: Option<Slot>| moves(from.zip(to));
         let [shared, taken] = [false, true].map(|last| Some(Read { slot: state, last }));
@@ -119,8 +119,8 @@ impl Handovers {
     fn of_elements(
         state: Slot,
         (initial, result): (Option<Read>, Option<Slot>),
-        condition: &mut Frame<'_>,
-        body: &mut Frame<'_>,
+        condition: &mut SlotFrame<'_>,
+        body: &mut SlotFrame<'_>,
     ) -> Handovers {
         let (computation, next) = (body.computation, next_state(body.computation));
         let is_invariant = |index: usize| element_of_state(computation, next[index]) == Some(index);
@@ -153,12 +153,12 @@ fn takes_fixed_time(op: &Op) -> bool {
     op.is_self_contained() && !matches!(op, Op::CopyStart | Op::CopyDone)
 }
 
-fn is_pure(frame: &Frame<'_>) -> bool {
+fn is_pure(frame: &SlotFrame<'_>) -> bool {
     frame.computation.instructions.values().all(|instruction| takes_fixed_time(&instruction.op))
 }
 
 /// Whether it is pure but for transfers that carry no value which this run computes, unless that is `predicate`.
-fn keeps_its_values(frame: &Frame<'_>, predicate: Option<InstrId>) -> bool {
+fn keeps_its_values(frame: &SlotFrame<'_>, predicate: Option<InstrId>) -> bool {
     frame.computation.instructions.iter().all(|(at, instruction)| match instruction.op {
         Op::Send(_) => !frame.computed[instruction.operands[0]] || Some(instruction.operands[0]) == predicate,
         Op::RecvDone(_) => !frame.computed[at],
@@ -192,7 +192,7 @@ fn element_of_state(computation: &Computation, id: InstrId) -> Option<usize> {
     }
 }
 
-fn leave_elements_to_moves(frame: &mut Frame<'_>) {
+fn leave_elements_to_moves(frame: &mut SlotFrame<'_>) {
     for id in frame.computation.instructions.keys() {
         frame.is_moved[id] |= element_of_state(frame.computation, id).is_some();
     }
@@ -200,7 +200,7 @@ fn leave_elements_to_moves(frame: &mut Frame<'_>) {
 }
 
 /// From the state's slots to those of the elements that something reads.
-fn loads(frame: &Frame<'_>, state: Slot) -> Vec<(Slot, Slot)> {
+fn loads(frame: &SlotFrame<'_>, state: Slot) -> Vec<(Slot, Slot)> {
     let read = frame.computation.instructions.keys().filter(|&id| frame.last_reader[id] > 0);
     read.filter_map(|id| Some((state + element_of_state(frame.computation, id)?, frame.slot(id)?))).collect()
 }

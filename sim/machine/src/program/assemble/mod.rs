@@ -13,7 +13,7 @@ use tpusim_hlo::eval::{Numerics, Plan};
 use tpusim_hlo::{Collective, CollectiveKind, ComputationId, InstrId, Instruction, Module, Op, Result, bail};
 use tpusim_tensor::Limit;
 
-use self::frame::Frame;
+use self::frame::SlotFrame;
 use super::{Block, Code, CollectiveSite, Costs, Needed, Port, Read, Site, Slot, Step, Trip};
 use crate::compile::{communicators, ends_overlap};
 use crate::{HostCopy, Shift, Time, Unit};
@@ -67,7 +67,7 @@ struct Assembler<'a> {
 }
 
 impl<'a> Assembler<'a> {
-    fn frame(&mut self, id: ComputationId, depth: usize) -> Result<Frame<'a>> {
+    fn frame(&mut self, id: ComputationId, depth: usize) -> Result<SlotFrame<'a>> {
         let computation = &self.module.computations[id];
         if self.nesting.is_passed_by(depth) {
             bail!(
@@ -77,7 +77,7 @@ impl<'a> Assembler<'a> {
                 self.nesting
             );
         }
-        let frame = Frame::new(id, computation, self.code.slots, depth, |at| (self.needed)(id, at));
+        let frame = SlotFrame::new(id, computation, self.code.slots, depth, |at| (self.needed)(id, at));
         self.code.slots += frame.slots().len();
         Ok(frame)
     }
@@ -93,7 +93,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    fn computation(&mut self, frame: &Frame<'a>) -> Result<()> {
+    fn computation(&mut self, frame: &SlotFrame<'a>) -> Result<()> {
         let mut run = Vec::new();
         let mut started = FxHashMap::default();
         // The plain collectives that are under way. The core goes on until something needs one.
@@ -143,7 +143,12 @@ impl<'a> Assembler<'a> {
         self.await_all(frame, &mut run, open)
     }
 
-    fn await_all(&mut self, frame: &Frame<'a>, run: &mut Vec<InstrId>, due: BTreeMap<InstrId, usize>) -> Result<()> {
+    fn await_all(
+        &mut self,
+        frame: &SlotFrame<'a>,
+        run: &mut Vec<InstrId>,
+        due: BTreeMap<InstrId, usize>,
+    ) -> Result<()> {
         for (at, collective) in due {
             self.compute(frame, &std::mem::take(run))?;
             self.emit(Step::AwaitCollective { collective, to: frame.slot(at) });
@@ -151,7 +156,7 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn half_of_copy(&self, frame: &Frame<'a>, at: InstrId) -> Option<Step> {
+    fn half_of_copy(&self, frame: &SlotFrame<'a>, at: InstrId) -> Option<Step> {
         let number = |start| self.host_copies.binary_search_by_key(&frame.site(start), |&(site, _)| site);
         match frame.computation[at].op {
             Op::CopyStart => number(at).ok().map(Step::StartCopy),
@@ -160,7 +165,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    fn compute(&mut self, frame: &Frame<'a>, run: &[InstrId]) -> Result<()> {
+    fn compute(&mut self, frame: &SlotFrame<'a>, run: &[InstrId]) -> Result<()> {
         let costs = &self.costs[frame.id];
         let timed = run.iter().filter(|&&id| costs[id].time > Time::ZERO);
         let sites: Vec<Site> = timed.map(|&id| frame.site(id)).collect();
@@ -182,7 +187,7 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn branch(&mut self, frame: &Frame<'a>, at: InstrId, branches: &[ComputationId]) -> Result<()> {
+    fn branch(&mut self, frame: &SlotFrame<'a>, at: InstrId, branches: &[ComputationId]) -> Result<()> {
         let decision = self.emit(Step::Jump(0));
         let (mut targets, mut exits) = (Vec::new(), Vec::new());
         for (index, &branch) in branches.iter().enumerate() {
@@ -216,7 +221,7 @@ impl<'a> Assembler<'a> {
         self.code.branches += 1;
     }
 
-    fn transfer(&mut self, frame: &Frame<'a>, at: InstrId) -> Result<()> {
+    fn transfer(&mut self, frame: &SlotFrame<'a>, at: InstrId) -> Result<()> {
         let instruction = &frame.computation[at];
         let opener = if matches!(instruction.op, Op::RecvDone(_)) { instruction.operands[0] } else { at };
         let Some(port) = Port::of(frame.computation, opener) else {
@@ -240,7 +245,7 @@ impl<'a> Assembler<'a> {
         Ok(())
     }
 
-    fn join(&mut self, frame: &Frame<'a>, at: InstrId, collective: &Collective) -> Result<usize> {
+    fn join(&mut self, frame: &SlotFrame<'a>, at: InstrId, collective: &Collective) -> Result<usize> {
         let (instruction, cores) = (&frame.computation[at], self.module.cores());
         let mut groups = collective.core_groups(self.module.replica_count, self.module.num_partitions)?;
         let mut sources = Vec::new();
