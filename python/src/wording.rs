@@ -12,7 +12,9 @@ fn as_keyword(setting: Setting, value: Option<Value<'_>>) -> String {
         Setting::Run => return "tpusim.run".into(),
         Setting::WholeAnswer => return "to_dict()".into(),
         Setting::WholeInspection => return "tpusim.inspect(...).to_dict()".into(),
-        Setting::TimingOnly | Setting::AutoCluster => return format!("{}=True", setting.name()),
+        Setting::TimingOnly | Setting::AutoCluster | Setting::Optimize | Setting::Jitter => {
+            return format!("{}=True", setting.name());
+        }
         Setting::Feed | Setting::FeedsOfAnyKind => "feeds".into(),
         _ => setting.name(),
     };

@@ -141,7 +141,7 @@ def test_messages_name_keywords(mlp, tmp_path):
         ({"steps": 0}, "steps= must be at least 1"),
         ({"trips": {"loop": 1}}, "trips= needs timing_only=True"),
         ({"host_latency": "40"}, "for 'host_latency'"),
-        ({"jitter": True, "schedule": 1}, "jitter= can't be used with schedule="),
+        ({"jitter": True, "schedule": 1}, "jitter=True can't be used with schedule="),
         ({"out": tmp_path / "same", "trace": tmp_path / "same"}, "two outputs, trace= and out="),
     ]
     for options, words in cases:

@@ -11,7 +11,7 @@ def shown(*nanoseconds):
 
 def test_a_benchmark_says_what_was_run(read, bench):
     reader = read(bench)
-    assert "--host-latency 50us" in reader.text(".flags") and "The mean of 20 steps" in reader.text(".lead")
+    assert "--host-latency 50us" in reader.text(".settings") and "The mean of 20 steps" in reader.text(".lead")
     assert reader.text(".advice code") == "choose_scale" and "`" not in reader.text()
     assert {"hidden", "step if free", "overhead"} <= set(reader.page.locator(".glossary b").all_inner_texts())
 
@@ -82,6 +82,7 @@ def test_optimize_shows_before_and_after_on_one_scale(read, write_page, tmp_path
 
 def test_a_sweep_is_a_plot_along_any_axis(read, sweep):
     reader = read(sweep)
+    assert "--steps 5" in reader.text(".settings") and "--chip" not in reader.text(".settings")
     dots = reader.page.locator("#the-step circle")
     first, second, third = (float(dots.nth(number).get_attribute("cx")) for number in range(3))
     assert dots.count() == 6 and (third - second) / (second - first) == pytest.approx(9)

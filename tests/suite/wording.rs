@@ -54,11 +54,11 @@ fn a_rust_caller_is_told_the_names_of_its_fields() {
     assert!(notes.iter().any(|note| note.ends_with("filled from Options::seed = 0.")), "{notes:?}");
 }
 
-/// The lines that spell a flag. Comments, tests, CSS's variables and cargo's own flags don't count.
+/// The lines that spell a flag. Comments, tests and cargo's own flags don't count.
 fn flags_in(source: &str) -> Vec<&str> {
     let flag = regex::Regex::new(r"[^-\w]--[a-z]{2}").unwrap();
     let lines = source.split("#[cfg(test)]\nmod tests {").next().unwrap().lines().map(str::trim);
-    let is_exempt = |line: &str| line.starts_with("//") || line.contains("color(\"--") || line.contains("cargo ");
+    let is_exempt = |line: &str| line.starts_with("//") || line.contains("cargo ");
     lines.filter(|line| !is_exempt(line) && flag.is_match(line)).collect()
 }
 

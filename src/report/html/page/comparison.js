@@ -62,7 +62,7 @@ function comparisonSection(run, names) {
     html("h3", {}, "After"),
     after,
     timelineLegend(layouts),
-    timelineRemarks(run.original),
+    timelineRemarks(run.original, run.trace_setting),
     faint(TIMELINE_HELP, " The sections below are about the result."),
   );
 }

@@ -40,10 +40,10 @@ function contents(sections) {
 function build(data) {
   const { top, sections } = data.sweep ? sweepPage(data) : runPage(data);
   const shown = sections.filter(Boolean);
-  // A sweep's own values take the place of the flags that it varies.
-  const flags = data.flags.filter((flag) => !data.axes?.some(({ name }) => flag.startsWith(`--${name} `)));
+  // A sweep's own values take the place of the settings that it varies.
+  const settings = data.settings.filter(([own]) => !data.axes?.some(({ name }) => name.replaceAll("-", "_") === own));
   document.title = `${data.model} · tpusim`;
-  refill(document.querySelector("main"), masthead({ ...data, flags }), top, contents(shown), shown, tooltip);
+  refill(document.querySelector("main"), masthead({ ...data, settings }), top, contents(shown), shown, tooltip);
 }
 
 build(JSON.parse(document.getElementById("data").textContent));

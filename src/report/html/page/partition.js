@@ -95,6 +95,7 @@ function hostBox({ trip, stages }, { regions }, names) {
     trip.keys ? names.tripTitle(trip) : (nodes[0] ?? "the host"),
     [...nodes, fileAndLine(trip.source ?? "")],
   );
+  element.style.gridRow = `1 / span ${stages.length}`;
   if (fates.includes("never_sent")) element.append(html("em", {}, "waits here"));
   return element;
 }
@@ -102,13 +103,13 @@ function hostBox({ trip, stages }, { regions }, names) {
 function visitElement(visit, program, run, names) {
   const rows = visit.stages.map((stage, index) => {
     const elements = stageElements(stage, program, run, names).filter(Boolean);
-    elements.forEach((element) => element.style.setProperty("--row", index + 1));
+    elements.forEach((element) => (element.style.gridRow = index + 1));
     return elements;
   });
   // In a narrow window all lies in one column, where the host comes after the sends.
   const firstReply = visit.stages.findIndex((stage) => stage.direction === "to_device");
   if (visit.trip) rows.splice(firstReply < 0 ? rows.length : firstReply, 0, hostBox(visit, run, names));
-  return html("div", { class: "visit", style: `--rows:${visit.stages.length}` }, rows);
+  return html("div", { class: "visit" }, rows);
 }
 
 function programPartition([program, stages], hasOthers, run, names) {

@@ -63,7 +63,7 @@ function sweepPlot(points, axes, along) {
             r: 4.5,
             stroke: color,
             "stroke-width": 2,
-            fill: point.fits_in_hbm ? color : "var(--paper)",
+            fill: point.fits_in_hbm ? color : "transparent",
           }),
           () => describe(point),
         ),

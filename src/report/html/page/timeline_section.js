@@ -19,7 +19,7 @@ function timelineLegend(layouts) {
   return [legend(used), hbm];
 }
 
-function timelineRemarks({ report, timeline }) {
+function timelineRemarks({ report, timeline }, traceSetting) {
   const remarks = [
     timeline.resolution > 0 &&
       `In the middle of long rows, blocks within ${time(timeline.resolution)} are summed up; both ends are exact.`,
@@ -27,7 +27,7 @@ function timelineRemarks({ report, timeline }) {
     report.cores > timeline.most_cores &&
       `The first ${timeline.most_cores} of ${integer(report.cores)} cores are shown.`,
   ].filter(Boolean);
-  return remarks.length > 0 && faint(remarks.join(" "), prose(" `--trace` has everything."));
+  return remarks.length > 0 && faint(remarks.join(" "), " ", html("code", {}, traceSetting), " has everything.");
 }
 
 function timelineSection(run, names) {
@@ -46,7 +46,7 @@ function timelineSection(run, names) {
     lead,
     new Timeline(layout).element(),
     timelineLegend([layout]),
-    timelineRemarks(run),
+    timelineRemarks(run, run.trace_setting),
     help,
   );
 }

@@ -117,7 +117,7 @@ function channelLatencies(report, names) {
   });
 }
 
-function latenciesSection({ report, channels_left_out: leftOut }, names) {
+function latenciesSection({ report, channels_left_out: leftOut, json_setting: jsonSetting }, names) {
   const roundTrips = costliest(
     report.trips.filter((trip) => trip.kind === "round_trip"),
     (trip) => trip.stall_ns,
@@ -135,7 +135,7 @@ function latenciesSection({ report, channels_left_out: leftOut }, names) {
     ...PERCENTILES.map(([heading, field]) => [heading, (row) => time(row.latency[field])]),
   ];
   const key = "The outline ends at the median, the solid box at the 99th percentile, the whisker at the maximum.";
-  const more = leftOut > 0 && prose(` \`--json\` has ${counted(leftOut, "more channel")}.`);
+  const more = leftOut > 0 && [" ", html("code", {}, jsonSetting), ` has ${counted(leftOut, "more channel")}.`];
   return rows.length > 0 && section("Latencies", table(rows, columns), faint(key, more));
 }
 

@@ -2,7 +2,7 @@
 
 const ADVICE_AT_FIRST = 3;
 
-function masthead({ model, version, flags, report }) {
+function masthead({ model, version, settings, report }) {
   const facts = [`tpusim ${version}`, report?.bridge && `${report.bridge} bridge`].filter(Boolean);
   return html(
     "header",
@@ -10,8 +10,8 @@ function masthead({ model, version, flags, report }) {
     html("p", { class: "subject" }, html("bdi", {}, model), " ", html("span", { class: "faint" }, facts.join(" · "))),
     html(
       "p",
-      { class: "flags" },
-      flags.map((flag) => [html("code", {}, flag), " "]),
+      { class: "settings" },
+      settings.map(([, spelled]) => [html("code", {}, spelled), " "]),
     ),
   );
 }
