@@ -53,7 +53,8 @@ def _dump(module: Any, task: Task) -> bytes:
         try:
             client.compile_and_load(module, _private.DeviceList(tuple(client.devices())), _options(task, folder))
         except jax.errors.JaxRuntimeError as error:
-            failure = error
+            # With its traceback it would be in a cycle that keeps the script's frames, and so their buffers in HBM.
+            failure = error.with_traceback(None)
         finally:
             _private.clear_xla_transform(_OUR_MODULE, _BEFORE_SCHEDULING)
         dump = min(Path(folder).glob("*after_pipeline-start*.pb"), default=None)
