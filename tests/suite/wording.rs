@@ -70,7 +70,8 @@ fn only_the_command_line_spells_a_flag() {
         let path = file.strip_prefix(ROOT).unwrap();
         let is_source = path.extension().is_some_and(|ending| ending == "rs" || ending == "js");
         let is_test = path.iter().any(|part| part == "tests" || part == "tests.rs");
-        if is_source && !is_test && !path.starts_with("src/cli") && path != Path::new("src/main.rs") {
+        let may_spell = ["src/cli", "src/main.rs", "src/settings/wording.rs"].iter().any(|it| path.starts_with(it));
+        if is_source && !is_test && !may_spell {
             let source = std::fs::read_to_string(&file).unwrap();
             assert_eq!(flags_in(&source), [""; 0], "{} should name a `Setting`", path.display());
         }

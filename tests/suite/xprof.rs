@@ -29,7 +29,7 @@ fn a_folder_that_wont_do_is_found_before_the_run() {
     scratch.copy("models/mlp-host-step", "saved");
     for (line, words) in [
         ("model.hlo --xprof model.hlo", "can't write over an input"),
-        ("saved --xprof saved", "can't write over an input"),
+        ("saved --xprof saved/variables", "can't write over an input"),
         ("model.hlo --xprof saved/saved_model.pb", "can't write in"),
         ("model.hlo --xprof -", "takes a folder"),
         ("model.hlo --json logs --xprof logs", "two outputs"),
@@ -37,7 +37,7 @@ fn a_folder_that_wont_do_is_found_before_the_run() {
         scratch.run_under("ulimit -t 60", &format!("run {line}")).expect(2, &[words]);
     }
     assert_eq!(scratch.names(), ["model.hlo", "saved"]);
-    assert!(!scratch.path("saved/plugins").exists());
+    assert!(!scratch.path("saved/variables/plugins").exists());
 }
 
 #[test]
