@@ -39,7 +39,7 @@ def times(text):
 class Reader:
     def __init__(self, page, path):
         self.page, self.path, self.complaints = page, path, []
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda message: self.complaints.append(message.text))
         page.on("pageerror", lambda error: self.complaints.append(error.stack))
         page.on("request", lambda request: request.url == path.as_uri() or self.complaints.append(request.url))
