@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
+use tpusim_hlo::Module;
 use tpusim_machine::{Activity, Flight, Notice, Observer, Span, Time};
 
 use super::tracks::{FlightEnd, Group, Row, Standstill, row};
@@ -34,6 +35,10 @@ struct Descriptor {
     name: String,
     #[prost(uint64, optional, tag = 5)]
     parent: Option<u64>,
+    #[prost(int32, optional, tag = 11)]
+    order_of_children: Option<i32>,
+    #[prost(int32, optional, tag = 12)]
+    rank: Option<i32>,
 }
 
 #[derive(Message)]
@@ -55,11 +60,14 @@ struct Event {
 const BEGIN: i32 = 1;
 const END: i32 = 2;
 const INSTANT: i32 = 3;
+const BY_RANK: i32 = 3;
 
 pub(crate) struct PerfettoWriter<W> {
     sink: W,
     /// After a failure nothing more is written.
     status: io::Result<()>,
+    /// It holds the groups, which the viewer would otherwise sort by name: core 10 before core 2.
+    root: Option<u64>,
     groups: FxHashMap<Group, u64>,
     /// Slices of one track must not overlap, so a row has as many lanes as it needs: each a track, and when it is free.
     rows: FxHashMap<Row, Vec<(u64, Time)>>,
@@ -76,6 +84,7 @@ impl<W: Write> PerfettoWriter<W> {
         PerfettoWriter {
             sink,
             status: Ok(()),
+            root: None,
             groups: FxHashMap::default(),
             rows: FxHashMap::default(),
             running: FxHashMap::default(),
@@ -106,10 +115,22 @@ impl<W: Write> PerfettoWriter<W> {
         self.ids
     }
 
-    fn new_track(&mut self, name: String, parent: Option<u64>) -> u64 {
+    fn new_track(&mut self, track: Descriptor) -> u64 {
         let uuid = self.new_id();
-        self.write(Packet { track: Some(Descriptor { uuid, name, parent }), ..Packet::default() });
+        self.write(Packet { track: Some(Descriptor { uuid, ..track }), ..Packet::default() });
         uuid
+    }
+
+    fn new_group(&mut self, group: Group) -> u64 {
+        let root = Descriptor { name: "tpusim".into(), order_of_children: Some(BY_RANK), ..Descriptor::default() };
+        self.root = self.root.or_else(|| Some(self.new_track(root)));
+        let rank = match group {
+            Group::Runtime => 0,
+            Group::Core(core) => 1 + core,
+            Group::Host(host) => 1 + Module::MAX_CORES + host,
+        };
+        let (name, rank) = (group.to_string(), Some(rank as i32));
+        self.new_track(Descriptor { name, parent: self.root, rank, ..Descriptor::default() })
     }
 
     fn lane(&mut self, row: Row, start: Time, end: Time) -> u64 {
@@ -118,9 +139,10 @@ impl<W: Write> PerfettoWriter<W> {
             *free = end;
             return *uuid;
         }
-        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| self.new_track(row.0.to_string(), None));
+        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| self.new_group(row.0));
         self.groups.insert(row.0, parent);
-        let uuid = self.new_track(row.1.to_string(), Some(parent));
+        let uuid =
+            self.new_track(Descriptor { name: row.1.to_string(), parent: Some(parent), ..Descriptor::default() });
         self.rows.entry(row).or_default().push((uuid, end));
         uuid
     }
