@@ -5,9 +5,8 @@ use std::ffi::{OsStr, OsString};
 use clap::builder::{OsStringValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::wording::as_flag;
 use crate::Settings;
-use crate::settings::{Given, Setting};
+use crate::settings::{Given, Setting, as_flag};
 
 /// Which commands have a flag.
 pub(super) mod kind {
@@ -102,6 +101,7 @@ const FLAGS: &[Flag] = {
             "Where ops such as summary writers may write [default: nowhere]"),
         flag(Out, (kind::OUTPUTS, "Files"), One("FILE.npz"), "Write the outputs"),
         flag(Json, files, One("FILE"), "Write the report; with -, it is alone on standard output"),
+        flag(Xprof, files, One("DIR"), "Add a profile to this folder, for `xprof DIR` or TensorBoard"),
         flag(Trace, files, One("FILE"), "Write a trace for ui.perfetto.dev; after a fault, up to the fault"),
         flag(Html, files, One("FILE"), "Write a one-page report with a timeline; after a fault, with its explanation"),
 
@@ -128,7 +128,7 @@ impl Flag {
             Takes::One(name) | Takes::Default(name, _) => (name, ArgAction::Set),
             Takes::Repeated(name) | Takes::CommaList(name) => (name, ArgAction::Append),
         };
-        let parser = Checked { setting: self.setting, name };
+        let parser = SettingParser { setting: self.setting, name };
         let arg = arg.action(action).value_name(name).value_parser(parser).hide_possible_values(true);
         match self.takes {
             Takes::Default(_, default) => arg.default_value(default),
@@ -140,12 +140,12 @@ impl Flag {
 
 /// Tries a value on settings of its own, so that clap words the error.
 #[derive(Clone)]
-struct Checked {
+struct SettingParser {
     setting: Setting,
     name: &'static str,
 }
 
-impl TypedValueParser for Checked {
+impl TypedValueParser for SettingParser {
     type Value = OsString;
 
     fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<OsString, clap::Error> {

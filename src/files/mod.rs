@@ -1,18 +1,19 @@
 //! The files that a simulation writes. They are checked before it starts, and appear whole or not at all.
 
-mod destinations;
+mod profiles;
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
-pub(crate) use destinations::{Destinations, is_standard_output, make_folder};
 use tpusim_tensor::Setting;
 
+use self::profiles::ProfileFolder;
 use crate::format::summary::EventFile;
-use crate::format::{self, Claims, OutputFile};
+use crate::format::{self, Claims, Destinations, OutputFile, make_folder};
 use crate::profile::profile;
-use crate::report::html::{Page, Sketch};
+use crate::report::html::{Comparison, Heading, RunPage, Sketch};
 use crate::report::perfetto::PerfettoWriter;
+use crate::report::xprof::RunRecorder;
 use crate::run::{Job, Observers, Simulation};
 use crate::session::{Conditions, Listener, Relay};
 use crate::wiring::refuse_faults;
@@ -22,9 +23,12 @@ use crate::{Array, Error, ErrorKind, Report, Result, Session, Settings};
 pub struct Files {
     out: Option<OutputFile>,
     pub(crate) json: Option<OutputFile>,
+    xprof: Option<ProfileFolder>,
     /// Until the session has it, to write to as it goes.
     trace: Option<OutputFile>,
-    page: Option<OutputFile>,
+    page: Option<(OutputFile, Heading)>,
+    /// What the page compares its run with.
+    pub(crate) comparison: Option<Comparison>,
     pub(crate) destinations: Destinations,
 }
 
@@ -62,7 +66,11 @@ impl Files {
             out: destinations.open(&Setting::Out.to_string(), &settings.out)?,
             json: destinations.open(&Setting::Json.to_string(), &settings.json)?,
             trace: destinations.open(&Setting::Trace.to_string(), &settings.trace)?,
-            page: destinations.open(&Setting::Html.to_string(), &settings.html)?,
+            page: destinations
+                .open(&Setting::Html.to_string(), &settings.html)?
+                .map(|file| (file, Heading::of(settings))),
+            comparison: None,
+            xprof: settings.xprof.as_deref().map(|dir| ProfileFolder::open(dir, &mut destinations)).transpose()?,
             destinations,
         })
     }
@@ -72,12 +80,22 @@ impl Files {
         self.out.is_some() || self.wants_timeline()
     }
 
+    pub(crate) fn wants_page(&self) -> bool {
+        self.page.is_some()
+    }
+
+    /// For a page that is not about one run.
+    pub(crate) fn take_page(&mut self) -> Option<(OutputFile, Heading)> {
+        self.page.take()
+    }
+
     fn wants_timeline(&self) -> bool {
-        self.trace.is_some() || self.page.is_some()
+        self.trace.is_some() || self.xprof.is_some() || self.page.is_some()
     }
 
     pub(crate) fn observers(&mut self) -> Observers {
         let mut observers = Observers::new();
+        observers.extend(self.xprof.as_ref().map(|_| Box::<RunRecorder>::default() as _));
         observers.extend(self.trace.take().map(|file| Box::new(PerfettoWriter::new(file)) as _));
         observers.extend(self.page.as_ref().map(|_| Box::<Sketch>::default() as _));
         observers
@@ -114,14 +132,16 @@ impl Files {
     /// heads the page. After a `fault` the two show it, and an older report stays.
     pub fn save(self, name: &str, session: &mut Session, report: &Report, fault: Option<&Error>) -> Result<()> {
         session.end_step();
-        self.save_reports(name, session, BTreeMap::new(), report, fault).map(drop)
+        let routines = Vec::from_iter(session.called_routines().map(|called| called.routine.clone()));
+        let regions = routines.iter().flat_map(|it| it.facts().graphs).flat_map(|graph| graph.regions).collect();
+        self.save_reports(name, session, regions, report, fault).map(drop)
     }
 
     /// Ends with the run's own fault, if it had one.
     pub(crate) fn save_job(self, name: &str, job: &Job, simulation: &mut Simulation, report: &Report) -> Result<()> {
         let Simulation { outcome, session, .. } = simulation;
         let out = self.save_reports(name, session, job.regions(), report, outcome.as_ref().err())?;
-        let outputs = crate::model::computed(outcome.clone()?, &job.setup.options);
+        let outputs = crate::run::computed(outcome.clone()?, &job.setup.options);
         out.map_or(Ok(()), |file| file.save(|file| write_arrays(file, &outputs)))
     }
 
@@ -149,13 +169,17 @@ impl Files {
         report: &Report,
         fault: Option<&Error>,
     ) -> Result<()> {
-        if let Some(file) = self.page.take() {
-            let timeline = session.machine.take_observer::<Sketch>().unwrap_or_default();
-            save_text(file, &Page { model: name.into(), report, fault, timeline: &timeline, regions }.html())?;
+        if let Some((file, heading)) = self.page.take() {
+            let (sketch, chip) = (&session.machine.take_observer().unwrap_or_default(), &session.conditions.chip);
+            let page = RunPage { report, fault, sketch, chip, regions, comparison: self.comparison.as_ref() };
+            save_text(file, &page.html(name, &heading))?;
         }
-        let Some(trace) = session.machine.take_observer::<PerfettoWriter<OutputFile>>() else { return Ok(()) };
         let fault = fault.map(ToString::to_string);
         let first_line = fault.as_deref().and_then(|text| text.lines().next());
+        if let Some((folder, recorder)) = self.xprof.take().zip(session.machine.take_observer::<RunRecorder>()) {
+            folder.add(&recorder.finish(session, first_line))?;
+        }
+        let Some(trace) = session.machine.take_observer::<PerfettoWriter<OutputFile>>() else { return Ok(()) };
         trace.finish(first_line).map_err(|error| Error::invalid(error.to_string()))?.commit()
     }
 }

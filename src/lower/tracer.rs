@@ -8,13 +8,12 @@ use tpusim_tensor::{DType, Setting, setting};
 use super::Argument;
 use super::body::{Bodies, check_nesting};
 use super::faults::Faults;
-use super::repairs::{self, MadeUp, Seen};
+use super::repairs::{self, FirstShapes, MadeUp};
 use super::shardings::Placements;
 use super::tokens::{Token, Tokens};
 use super::transfers::{self, Channels};
 use crate::error::bail;
 use crate::graph::{CallKind, Callees, FunctionRef, Graph, Library, Name, Node, NodeId, Output, signature};
-use crate::ops::call_module::Surroundings;
 use crate::ops::{self, Builder, Context, FaultId, Item, Kernel, Mode, OpDef, Trace, Value};
 use crate::{Error, Limits, Result};
 
@@ -34,7 +33,7 @@ pub(super) struct Tracer<'a> {
     pub placements: Option<Placements>,
     /// Only the worlds of shape inference have these.
     pub made_up: MadeUp,
-    pub seen: Seen,
+    pub seen: FirstShapes,
     /// The functions that are being walked, outermost first.
     open: Vec<Name>,
     built: usize,
@@ -61,7 +60,7 @@ impl Walked {
 }
 
 /// Says what an argument, a placeholder or a receive gives.
-pub(super) type Source<'s> = dyn Fn(&Tracer, NodeId, &Node) -> Option<Vec<Item>> + 's;
+pub(super) type Supplier<'s> = dyn Fn(&Tracer, NodeId, &Node) -> Option<Vec<Item>> + 's;
 
 impl<'a> Tracer<'a> {
     pub fn new(builder: &'a Builder, library: &'a Library, trace: Trace, limits: &'a Limits) -> Tracer<'a> {
@@ -77,7 +76,7 @@ impl<'a> Tracer<'a> {
             streams: FxHashMap::default(),
             placements: None,
             made_up: MadeUp::default(),
-            seen: Seen::default(),
+            seen: FirstShapes::default(),
             open: Vec::new(),
             built: 0,
         }
@@ -132,7 +131,7 @@ impl<'a> Tracer<'a> {
         Ok(((0..function.results.len()).map(result).collect(), token))
     }
 
-    pub fn walk(&mut self, graph: &Graph, order: &[NodeId], start: Token, source: &Source) -> (Walked, Token) {
+    pub fn walk(&mut self, graph: &Graph, order: &[NodeId], start: Token, source: &Supplier) -> (Walked, Token) {
         let (mut walked, mut end) = (Walked::default(), start);
         for &id in order {
             let node = &graph[id];
@@ -241,12 +240,12 @@ impl<'a> Tracer<'a> {
         };
         let items: SmallVec<[Item; 4]> = inputs.iter().enumerate().map(read).collect();
         let stream = op.is_random.then(|| self.streams.get(node.user_name())).flatten();
-        let surroundings = Some(Surroundings { library: self.library, limits: self.limits });
+        let compiler = Some(super::function_compiler(self.library, self.limits));
         let cx = Context {
             stream,
             trace: Some(&self.trace),
             computations,
-            surroundings,
+            compiler,
             ..Context::new(self.builder, node, &items)
         };
         let mut outputs = op.build(cx)?;

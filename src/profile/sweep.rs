@@ -9,14 +9,15 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{bench_conditions, finished};
+use crate::report::html::{Heading, document};
 use crate::report::table::{Table, joined, wrapped};
-use crate::report::units::{bytes, parse_duration, parse_rate, time};
 use crate::report::{FORMAT, Latency, csv};
 use crate::run::Job;
 use crate::session::Conditions;
 use crate::settings::find_chip;
 use crate::study::in_parallel;
 use crate::suggest::did_you_mean;
+use crate::units::{bytes, parse_duration, parse_rate, time};
 use crate::{Error, Options, Report, Result};
 
 const NAMES: [&str; 4] = ["chip", "host-latency", "host-bandwidth", "host-threads"];
@@ -27,15 +28,27 @@ pub(crate) const MOST_POINTS: usize = 100_000;
 pub(crate) struct Axis {
     pub name: String,
     /// As typed, and as understood.
-    values: Vec<(String, Setting)>,
+    values: Vec<(String, AxisValue)>,
 }
 
 #[derive(Clone, Debug)]
-enum Setting {
+enum AxisValue {
     Chip(String),
     Latency(Duration),
     Bandwidth(f64),
     Threads(usize),
+}
+
+impl AxisValue {
+    /// Its place along a plot's axis. A chip has none.
+    fn number(&self) -> Option<f64> {
+        match *self {
+            AxisValue::Chip(_) => None,
+            AxisValue::Latency(latency) => Some(latency.as_secs_f64()),
+            AxisValue::Bandwidth(rate) => Some(rate),
+            AxisValue::Threads(threads) => Some(threads as f64),
+        }
+    }
 }
 
 impl FromStr for Axis {
@@ -45,11 +58,11 @@ impl FromStr for Axis {
         let (name, values) = text.split_once('=').ok_or("expected NAME=A,B,C, such as host-latency=30us,125us")?;
         let name = name.trim().trim_start_matches('-').replace('_', "-");
         let setting = |value: &str| match name.as_str() {
-            "chip" => Ok(Setting::Chip(value.into())),
-            "host-latency" => parse_duration(value).map(Setting::Latency),
-            "host-bandwidth" => parse_rate(value).map(Setting::Bandwidth),
+            "chip" => Ok(AxisValue::Chip(value.into())),
+            "host-latency" => parse_duration(value).map(AxisValue::Latency),
+            "host-bandwidth" => parse_rate(value).map(AxisValue::Bandwidth),
             "host-threads" => {
-                value.parse().map(Setting::Threads).map_err(|_| format!("`{value}` is no number of threads"))
+                value.parse().map(AxisValue::Threads).map_err(|_| format!("`{value}` is no number of threads"))
             }
             _ => Err(format!("`{name}` is none of {}{}", NAMES.join(", "), did_you_mean(&name, NAMES))),
         };
@@ -64,7 +77,7 @@ impl Axis {
     }
 
     pub fn chips(&self) -> impl Iterator<Item = &str> {
-        self.values.iter().filter(|(_, setting)| matches!(setting, Setting::Chip(_))).map(|(typed, _)| typed.as_str())
+        self.values.iter().filter(|(_, setting)| matches!(setting, AxisValue::Chip(_))).map(|(typed, _)| typed.as_str())
     }
 }
 
@@ -75,7 +88,7 @@ pub(crate) struct Sweep {
     /// Only the points that had finished are there.
     stopped: bool,
     #[serde(skip)]
-    names: Vec<String>,
+    axes: Vec<Axis>,
     #[serde(skip)]
     planned: usize,
     sweep: Vec<Point>,
@@ -147,12 +160,12 @@ impl Sweep {
             simulation.outcome.map(|_| Point::new(settings.clone(), Report::new(&simulation.session, &job.facts())))
         });
         let (sweep, stop) = finished(results)?;
-        let (steps, names) = (job.setup.options.steps, axes.iter().map(|axis| axis.name.clone()).collect());
-        Ok((Sweep { format: FORMAT, steps, stopped: stop.is_some(), names, planned: points.len(), sweep }, stop))
+        let (steps, axes) = (job.setup.options.steps, axes.to_vec());
+        Ok((Sweep { format: FORMAT, steps, stopped: stop.is_some(), axes, planned: points.len(), sweep }, stop))
     }
 
     fn headings<'a>(&'a self, results: &[&'a str]) -> Vec<&'a str> {
-        self.names.iter().map(String::as_str).chain(results.iter().copied()).collect()
+        self.axes.iter().map(|axis| axis.name.as_str()).chain(results.iter().copied()).collect()
     }
 
     pub fn styled(&self) -> String {
@@ -178,6 +191,15 @@ impl Sweep {
         joined([table.section(&title, ""), warnings])
     }
 
+    pub fn html(&self, model: &str, heading: &Heading) -> String {
+        let axis = |axis: &Axis| {
+            let values = Vec::from_iter(axis.values.iter().map(|(typed, setting)| (typed, setting.number())));
+            serde_json::json!({ "name": axis.name, "values": values })
+        };
+        let axes = Vec::from_iter(self.axes.iter().map(axis));
+        document(model, heading, &serde_json::json!({ "sweep": self, "axes": axes, "planned": self.planned }))
+    }
+
     pub fn csv(&self) -> String {
         let results = ["step_ns", "p50_ns", "p99_ns", "device_busy_ns", "host_stall_ns", "fits_in_hbm", "stopped"];
         let row = |point: &Point| {
@@ -192,16 +214,17 @@ fn grid(base: &Options, axes: &[Axis]) -> Vec<(IndexMap<String, String>, Options
     let mut grid = vec![(IndexMap::new(), Options { feeds: None, ..base.clone() })];
     for axis in axes {
         let combinations = grid.iter().flat_map(|point| axis.values.iter().map(move |value| (point.clone(), value)));
-        let set = |((mut settings, mut options), (typed, setting)): ((IndexMap<_, _>, Options), &(String, Setting))| {
-            settings.insert(axis.name.clone(), typed.clone());
-            match setting {
-                Setting::Chip(chip) => options.chip = chip.clone(),
-                Setting::Latency(latency) => options.host_latency = Some(*latency),
-                Setting::Bandwidth(rate) => options.host_bandwidth = Some(*rate),
-                Setting::Threads(threads) => options.host_threads = Some(*threads),
-            }
-            (settings, options)
-        };
+        let set =
+            |((mut settings, mut options), (typed, setting)): ((IndexMap<_, _>, Options), &(String, AxisValue))| {
+                settings.insert(axis.name.clone(), typed.clone());
+                match setting {
+                    AxisValue::Chip(chip) => options.chip = chip.clone(),
+                    AxisValue::Latency(latency) => options.host_latency = Some(*latency),
+                    AxisValue::Bandwidth(rate) => options.host_bandwidth = Some(*rate),
+                    AxisValue::Threads(threads) => options.host_threads = Some(*threads),
+                }
+                (settings, options)
+            };
         grid = combinations.map(set).collect();
     }
     grid

@@ -6,9 +6,11 @@ use tpusim_machine::{ChannelTally, Latencies, OpTally, Program, ProgramTally, Ti
 
 use super::{
     Buffer, ChannelReport, Direction, FORMAT, Facts, GraphFacts, Latency, LaunchWork, OpReport, Report, Stages,
-    TripKind, TripReport, units,
+    TripKind, TripReport,
 };
+use crate::graph::region_name;
 use crate::session::Session;
+use crate::units;
 
 /// A trip, with its first value and the graph that makes it.
 type Made<'a> = (TripReport, &'a ValueName, Option<&'a GraphFacts<'a>>);
@@ -67,7 +69,7 @@ impl Report {
                 .collect(),
             trips: trips.into_iter().map(|(trip, ..)| trip).collect(),
             channels: used.iter().map(|channel| channel_report(channel, &programs, steps)).collect(),
-            ops: tally.programs.iter().flat_map(ProgramTally::ops).map(|op| op_report(&op, steps)).collect(),
+            ops: tally.programs.iter().flat_map(|it| it.ops().map(move |op| op_report(&op, it, steps))).collect(),
             host_copies: super::host_copies::rows(tally.programs, steps),
             launches: tally.programs.iter().map(|program| program.launches).sum(),
             programs: super::programs::rows(tally.programs, steps, chip),
@@ -224,20 +226,10 @@ fn name_trips(trips: &mut [Made]) {
     }
 }
 
-/// The name scope that holds all the nodes, else the first and the last.
-pub(crate) fn region_name(nodes: &[&str]) -> String {
-    let (first, last) = (nodes[0], nodes[nodes.len() - 1]);
-    let mut scopes = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
-    match scopes.find(|scope| nodes.iter().all(|node| node.starts_with(scope))) {
-        _ if first == last => first.into(),
-        Some(scope) => scope.trim_end_matches('/').into(),
-        None => format!("{first}..{last}"),
-    }
-}
-
-fn op_report(op: &OpTally, steps: u64) -> OpReport {
+fn op_report(op: &OpTally, program: &ProgramTally, steps: u64) -> OpReport {
     OpReport {
         name: op.name.to_string(),
+        program: program.name.to_string(),
         opcode: op.opcode.into(),
         origin: op.source.op_name.to_string(),
         source: source(&op.source),
@@ -245,6 +237,8 @@ fn op_report(op: &OpTally, steps: u64) -> OpReport {
         key: op.key.to_string(),
         count: op.count,
         time_ns: op.time.ns() / steps as f64,
+        flops: op.flops / steps as f64,
+        bytes_accessed: op.bytes_accessed / steps as f64,
     }
 }
 

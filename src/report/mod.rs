@@ -12,13 +12,13 @@ mod profile_text;
 mod programs;
 pub(crate) mod table;
 mod text;
-pub(crate) mod units;
+mod tracks;
 mod untimed;
 mod values;
 mod waits;
+pub(crate) mod xprof;
 
 pub(crate) use facts::{Facts, GraphFacts};
-pub(crate) use fold::region_name;
 pub use host_copies::HostCopyReport;
 pub use programs::ProgramReport;
 use serde::{Deserialize, Serialize};
@@ -293,6 +293,8 @@ pub struct LaunchWork {
 pub struct OpReport {
     /// As in the HLO.
     pub name: String,
+    /// The program that it is in.
+    pub program: String,
     /// Such as `dot`.
     pub opcode: String,
     /// The user's node or primitive, if the model says.
@@ -307,6 +309,10 @@ pub struct OpReport {
     pub count: u64,
     /// In a step.
     pub time_ns: f64,
+    /// In a step, with what is fused into it. A multiply-add is two.
+    pub flops: f64,
+    /// What it reads and writes in a step, without padding, be that in HBM or on the chip.
+    pub bytes_accessed: f64,
 }
 
 /// All that one activity adds to the critical path.

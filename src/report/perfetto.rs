@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use smol_str::format_smolstr;
-use tpusim_machine::{Activity, Direction, Flight, Observer, Span, Time, Track};
+use tpusim_hlo::Module;
+use tpusim_machine::{Activity, Flight, Notice, Observer, Span, Time};
 
-use crate::graph::Name;
+use super::tracks::{FlightEnd, Group, Row, Standstill, row};
 
 #[derive(Message)]
-struct Trace {
+struct TraceMessage {
     #[prost(message, optional, tag = 1)]
     packet: Option<Packet>,
 }
@@ -35,6 +35,10 @@ struct Descriptor {
     name: String,
     #[prost(uint64, optional, tag = 5)]
     parent: Option<u64>,
+    #[prost(int32, optional, tag = 11)]
+    order_of_children: Option<i32>,
+    #[prost(int32, optional, tag = 12)]
+    rank: Option<i32>,
 }
 
 #[derive(Message)]
@@ -56,24 +60,19 @@ struct Event {
 const BEGIN: i32 = 1;
 const END: i32 = 2;
 const INSTANT: i32 = 3;
-
-/// A track in the viewer: the group that holds it, and its name there.
-type Row = (Group, Name);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Group {
-    Runtime,
-    Core(usize),
-    Host(usize),
-}
+const BY_RANK: i32 = 3;
 
 pub(crate) struct PerfettoWriter<W> {
     sink: W,
     /// After a failure nothing more is written.
     status: io::Result<()>,
+    /// It holds the groups, which the viewer would otherwise sort by name: core 10 before core 2.
+    root: Option<u64>,
     groups: FxHashMap<Group, u64>,
     /// Slices of one track must not overlap, so a row has as many lanes as it needs: each a track, and when it is free.
     rows: FxHashMap<Row, Vec<(u64, Time)>>,
+    /// By core: the track of the program that it runs.
+    running: FxHashMap<usize, u64>,
     ids: u64,
     /// The trace begins with the first step, not with what initializes the model.
     origin: Option<Time>,
@@ -85,8 +84,10 @@ impl<W: Write> PerfettoWriter<W> {
         PerfettoWriter {
             sink,
             status: Ok(()),
+            root: None,
             groups: FxHashMap::default(),
             rows: FxHashMap::default(),
+            running: FxHashMap::default(),
             ids: 0,
             origin: None,
             end: Time::ZERO,
@@ -105,7 +106,7 @@ impl<W: Write> PerfettoWriter<W> {
     fn write(&mut self, packet: Packet) {
         if self.status.is_ok() {
             self.status =
-                self.sink.write_all(&Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec());
+                self.sink.write_all(&TraceMessage { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec());
         }
     }
 
@@ -114,10 +115,22 @@ impl<W: Write> PerfettoWriter<W> {
         self.ids
     }
 
-    fn new_track(&mut self, name: String, parent: Option<u64>) -> u64 {
+    fn new_track(&mut self, track: Descriptor) -> u64 {
         let uuid = self.new_id();
-        self.write(Packet { track: Some(Descriptor { uuid, name, parent }), ..Packet::default() });
+        self.write(Packet { track: Some(Descriptor { uuid, ..track }), ..Packet::default() });
         uuid
+    }
+
+    fn new_group(&mut self, group: Group) -> u64 {
+        let root = Descriptor { name: "tpusim".into(), order_of_children: Some(BY_RANK), ..Descriptor::default() };
+        self.root = self.root.or_else(|| Some(self.new_track(root)));
+        let rank = match group {
+            Group::Runtime => 0,
+            Group::Core(core) => 1 + core,
+            Group::Host(host) => 1 + Module::MAX_CORES + host,
+        };
+        let (name, rank) = (group.to_string(), Some(rank as i32));
+        self.new_track(Descriptor { name, parent: self.root, rank, ..Descriptor::default() })
     }
 
     fn lane(&mut self, row: Row, start: Time, end: Time) -> u64 {
@@ -126,16 +139,10 @@ impl<W: Write> PerfettoWriter<W> {
             *free = end;
             return *uuid;
         }
-        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| {
-            let name = match row.0 {
-                Group::Runtime => "runtime".into(),
-                Group::Core(core) => format!("core {core}"),
-                Group::Host(host) => format!("host {host}"),
-            };
-            self.new_track(name, None)
-        });
+        let parent = self.groups.get(&row.0).copied().unwrap_or_else(|| self.new_group(row.0));
         self.groups.insert(row.0, parent);
-        let uuid = self.new_track(row.1.to_string(), Some(parent));
+        let uuid =
+            self.new_track(Descriptor { name: row.1.to_string(), parent: Some(parent), ..Descriptor::default() });
         self.rows.entry(row).or_default().push((uuid, end));
         uuid
     }
@@ -145,24 +152,17 @@ impl<W: Write> PerfettoWriter<W> {
         self.write(Packet { timestamp, event: Some(event), ..Packet::default() });
     }
 
+    fn end_program(&mut self, core: usize, at: Time) {
+        if let Some(track) = self.running.remove(&core) {
+            self.event(at, Event { phase: END, track, ..Event::default() });
+        }
+    }
+
     fn slice(&mut self, row: Row, start: Time, end: Time, category: &str, name: &str) {
         let track = self.lane(row, start, end);
         let (category, name) = (Some(category.into()), Some(name.into()));
         self.event(start, Event { phase: BEGIN, track, category, name, ..Event::default() });
         self.event(end, Event { phase: END, track, ..Event::default() });
-    }
-}
-
-fn row(track: Track, activity: Activity) -> Row {
-    let way = |direction| super::Direction::of(direction).words();
-    match (track, activity) {
-        (Track::Launch, _) => (Group::Runtime, "launches".into()),
-        (Track::Core(core), Activity::Compute(unit)) => (Group::Core(core), format_smolstr!("unit: {}", unit.name())),
-        (Track::Core(core), _) => (Group::Core(core), "waiting".into()),
-        (Track::Dma(core, direction), _) => (Group::Core(core), format_smolstr!("DMA {}", way(direction))),
-        (Track::Wire(core, direction), _) => (Group::Core(core), format_smolstr!("link {}", way(direction))),
-        (Track::Links(core), _) => (Group::Core(core), "links to other chips".into()),
-        (Track::HostThread { host, thread }, _) => (Group::Host(host), format_smolstr!("thread {thread}")),
     }
 }
 
@@ -175,16 +175,32 @@ impl<W: Write + Send + 'static> Observer for PerfettoWriter<W> {
     }
 
     fn flight(&mut self, flight: &Flight<'_>) {
-        let (core, host) = (Group::Core(flight.channel.core), row(flight.host_track, Activity::Convert).0);
-        let (sender, receiver) =
-            if flight.channel.direction == Direction::ToHost { (core, host) } else { (host, core) };
         let flow = Some(self.new_id());
-        let ends = [(sender, "send", flight.sent, flow, None), (receiver, "receive", flight.taken, None, flow)];
-        for (group, verb, at, flow_begun, flow_ended) in ends {
-            let track = self.lane((group, "sends and receives".into()), Time::MAX, Time::ZERO);
-            let (category, name) =
-                (Some(verb.into()), Some(format!("{verb} {} ({} B)", flight.channel.key, flight.bytes)));
-            self.event(at, Event { phase: INSTANT, track, category, name, flow_begun, flow_ended });
+        for end in FlightEnd::both(flight) {
+            let (track, category) = (self.lane(end.row, Time::MAX, Time::ZERO), Some(end.verb.into()));
+            let (flow_begun, flow_ended) = if end.is_sender { (flow, None) } else { (None, flow) };
+            let name = Some(format!("{} {} ({} B)", end.verb, flight.channel.key, flight.bytes));
+            self.event(end.at, Event { phase: INSTANT, track, category, name, flow_begun, flow_ended });
+        }
+    }
+
+    fn notice(&mut self, notice: &Notice<'_>) {
+        match *notice {
+            Notice::ProgramBegins { name, core, at, .. } => {
+                let track = self.lane((Group::Core(core), "programs".into()), Time::MAX, Time::ZERO);
+                let (category, name) = (Some("program".into()), Some(name.into()));
+                self.running.insert(core, track);
+                self.event(at, Event { phase: BEGIN, track, category, name, ..Event::default() });
+            }
+            Notice::ProgramEnds { core, at } => self.end_program(core, at),
+            Notice::Aborting(machine) => {
+                for Standstill { row, name, start, end } in Standstill::all(machine) {
+                    self.slice(row, start, end, Activity::Stall.name(), &name);
+                }
+                let end = machine.latest();
+                Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|core| self.end_program(core, end));
+            }
+            _ => {}
         }
     }
 

@@ -14,20 +14,21 @@ use std::sync::Arc;
 
 pub(crate) use graph::{GraphJob, partition, plan};
 pub(crate) use hlo::{HloJob, argument_shapes, with_cores};
+pub use interface::Signature;
 pub(crate) use interface::{DEFAULT_SIGNATURE, Endpoint, Interface};
 pub(crate) use recording::name as recorded_name;
 use tpusim_machine::{Noise, Observer, Payload};
 use tpusim_tensor::Setting;
 
 use crate::format::{Loaded, SavedGraph};
-use crate::host::Plans;
 use crate::ops::HostState;
+use crate::plan::Plans;
 use crate::report::{Facts, GraphFacts};
 use crate::rewrite::Notes;
 use crate::session::{Conditions, Listener, Session, Setup, Watch, past_the_clock};
 use crate::study::Study;
 use crate::wiring::{self, Finding, Wiring};
-use crate::{ErrorKind, Options, Report, Result};
+use crate::{Array, ErrorKind, Options, Report, Result};
 
 /// By name. A run that computes only times has their shapes.
 pub(crate) type Outputs = Vec<(String, Payload)>;
@@ -36,7 +37,7 @@ pub(crate) type Observers = Vec<Box<dyn Observer>>;
 #[derive(Clone)]
 pub(crate) struct Job {
     pub setup: Arc<Setup>,
-    pub work: Work,
+    pub work: Workload,
     /// How the feeds were taken.
     feed_notes: Vec<String>,
     /// What the passes did that the user should hear of.
@@ -44,11 +45,11 @@ pub(crate) struct Job {
     /// What the static check of the channels found.
     warnings: Arc<[Finding]>,
     /// Only a graph with regions keeps it.
-    source: Option<Arc<variants::Source>>,
+    source: Option<Arc<variants::OriginalGraph>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Work {
+pub(crate) enum Workload {
     Graph(GraphJob),
     Hlo(HloJob),
 }
@@ -86,7 +87,7 @@ impl Job {
     pub fn unfed(model: &Loaded, options: &Options) -> Result<Job> {
         let setup = Setup::new(&Options { feeds: None, ..options.clone() })?;
         let saved = match model {
-            Loaded::Hlo(module) => return Ok(Job::new(Work::Hlo(HloJob::new(module.clone(), options)?), setup)),
+            Loaded::Hlo(module) => return Ok(Job::new(Workload::Hlo(HloJob::new(module.clone(), options)?), setup)),
             Loaded::Open(_) => return Job::unfed(&*model.fixed(options)?, options),
             Loaded::Graph(saved) => saved,
         };
@@ -96,7 +97,7 @@ impl Job {
             let cure = if options.auto_cluster { "" } else { &format!(" {} tries it on a TPU.", Setting::AutoCluster) };
             passes.remarks.insert(0, format!("The model has no TPU cluster, so all of it ran on the host.{cure}"));
         }
-        let job = Job { passes: Arc::new(passes), ..Job::new(Work::Graph(graph), setup) };
+        let job = Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), setup) };
         job.with_source(saved, || Interface::of(saved, options))
     }
 
@@ -105,19 +106,19 @@ impl Job {
         let (program, anchored, passes) =
             graph::partition_for(saved.program.clone(), interface.clone(), &setup.options)?;
         let graph = GraphJob::new(program, &anchored, None, None)?;
-        Job { passes: Arc::new(passes), ..Job::new(Work::Graph(graph), setup.clone()) }
+        Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), setup.clone()) }
             .with_source(saved, || Ok(interface))
     }
 
     /// For work that no pass is left to run on. It has no feeds yet.
-    pub fn of(work: Work, options: &Options) -> Result<Job> {
+    pub fn of(work: Workload, options: &Options) -> Result<Job> {
         Ok(Job::new(work, Setup::new(options)?))
     }
 
-    fn new(work: Work, setup: Arc<Setup>) -> Job {
+    fn new(work: Workload, setup: Arc<Setup>) -> Job {
         let warnings = match &work {
-            Work::Graph(graph) => Wiring::of_graph(graph.plans(), &setup.options.limits).findings(),
-            Work::Hlo(hlo) => Wiring::of_module(hlo.module()).findings(),
+            Workload::Graph(graph) => Wiring::of_graph(graph.plans(), &setup.options.limits).findings(),
+            Workload::Hlo(hlo) => Wiring::of_module(hlo.module()).findings(),
         };
         Job { setup, work, feed_notes: Vec::new(), passes: Arc::default(), warnings: warnings.into(), source: None }
     }
@@ -126,8 +127,8 @@ impl Job {
     pub fn fed(&self, options: &Options) -> Result<Job> {
         let mut feed_notes = Vec::new();
         let work = match &self.work {
-            Work::Graph(graph) => Work::Graph(graph.fed(options, &mut feed_notes)?),
-            Work::Hlo(hlo) => Work::Hlo(hlo.fed(options, &mut feed_notes)?),
+            Workload::Graph(graph) => Workload::Graph(graph.fed(options, &mut feed_notes)?),
+            Workload::Hlo(hlo) => Workload::Hlo(hlo.fed(options, &mut feed_notes)?),
         };
         let (setup, passes) = (self.setup.restarted(Arc::new(options.clone())), self.passes.clone());
         Ok(Job { setup, work, feed_notes, passes, warnings: self.warnings.clone(), source: self.source.clone() })
@@ -138,8 +139,8 @@ impl Job {
         let mut session = Session::under(&self.setup, conditions);
         let (mut watch, mut state) = (Watch::new(listener, &session), HostState::new(session.conditions.seed));
         let outcome = session.guarded(|session| match &self.work {
-            Work::Graph(graph) => graph.run(session, observers, &mut watch, &mut state),
-            Work::Hlo(hlo) => hlo.run(session, observers, &mut watch),
+            Workload::Graph(graph) => graph.run(session, observers, &mut watch, &mut state),
+            Workload::Hlo(hlo) => hlo.run(session, observers, &mut watch),
         });
         session.end_step();
         let outcome = match session.machine.tally().overflows() {
@@ -169,7 +170,7 @@ impl Job {
             true => log.replay(&self.setup, conditions),
             false => self.rehearse(conditions),
         };
-        work(&Study { session, facts: self.facts(), job: Some(self), again: &again })
+        work(&Study { session, facts: self.facts(), again: &again })
     }
 
     /// The times without noise and without values; nothing if they can't be simulated, or the job is stopped.
@@ -196,7 +197,7 @@ impl Job {
 
     /// What the user should know about how the model was taken.
     pub fn notes(&self) -> Vec<String> {
-        let lowered = if let Work::Graph(graph) = &self.work { graph.notes() } else { Vec::new() };
+        let lowered = if let Workload::Graph(graph) = &self.work { graph.notes() } else { Vec::new() };
         [self.feed_notes.clone(), self.passes.remarks.clone(), self.setup.notes(), lowered].concat()
     }
 
@@ -207,8 +208,8 @@ impl Job {
     /// Why it has values but no times, if that is so.
     fn untimed(&self) -> Option<&str> {
         match &self.work {
-            Work::Graph(graph) => graph.untimed(&self.setup.options),
-            Work::Hlo(hlo) => hlo.untimed(),
+            Workload::Graph(graph) => graph.untimed(&self.setup.options),
+            Workload::Hlo(hlo) => hlo.untimed(),
         }
     }
 
@@ -225,8 +226,14 @@ impl Job {
     /// Only a graph has them.
     pub fn plans(&self) -> Option<&Plans> {
         match &self.work {
-            Work::Graph(graph) => Some(graph.plans()),
-            Work::Hlo(_) => None,
+            Workload::Graph(graph) => Some(graph.plans()),
+            Workload::Hlo(_) => None,
         }
     }
+}
+
+/// With `--timing-only` there are none, even if one happened to be computed.
+pub(crate) fn computed(outputs: Outputs, options: &Options) -> Vec<(String, Array)> {
+    let data = |(name, payload)| if let Payload::Data(tensor) = payload { Some((name, Array(tensor))) } else { None };
+    outputs.into_iter().filter(|_| !options.timing_only).filter_map(data).collect()
 }

@@ -6,11 +6,11 @@ use smol_str::format_smolstr;
 use tpusim_hlo::{ArrayShape, Module, Value};
 use tpusim_machine::{Chip, Direction, Memory, Moment};
 
-use super::log::{Request, Way};
+use super::log::{RequestId, Way};
 use super::{HbmUse, Lease, Session, WaitCause};
 use crate::error::bail;
 use crate::graph::Name;
-use crate::report::units::bytes;
+use crate::units::bytes;
 use crate::{Array, DType, Error, Result};
 
 /// Where a buffer lies.
@@ -45,7 +45,7 @@ pub struct Buffer {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Ready {
     pub moment: Moment,
-    pub request: Option<Request>,
+    pub request: Option<RequestId>,
 }
 
 impl std::fmt::Debug for Buffer {
@@ -162,7 +162,7 @@ impl Session {
         }
         let waited = self.machine.wait_until(ready.moment);
         self.log.wait(ready.request, site);
-        self.waits.note(site, WaitCause::Results, ready.moment.time - waited..ready.moment.time);
+        self.waits.note(site, WaitCause::Results, ready.moment.time - waited..ready.moment.time, &mut self.machine);
     }
 
     fn allocate(&mut self, shape: ArrayShape, value: Value, place: Place) -> Result<Buffer> {

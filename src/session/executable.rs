@@ -1,6 +1,5 @@
 //! The one way from an HLO module, parsed or lowered, to a program that the modeled cores run; and the cache of those.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -18,26 +17,16 @@ use super::{Session, steering_operands};
 use crate::error::bail;
 use crate::format::Loaded;
 use crate::graph::Name;
+use crate::model::{ModuleSource, refuse_open};
 use crate::wiring::{self, Finding, Wiring};
 use crate::{Callback, Model, Result, trips};
 
-/// Tells a module from all others in the cache. It is made once for each, since hashing a large one takes long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Source(u64);
-
-impl Source {
-    pub fn new() -> Source {
-        static SOURCES: AtomicU64 = AtomicU64::new(0);
-        Source(SOURCES.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
 #[derive(Default)]
-pub(super) struct Cache(Mutex<FxHashMap<Key, Executable>>);
+pub(super) struct Cache(Mutex<FxHashMap<ProgramKey, Executable>>);
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    source: Source,
+struct ProgramKey {
+    source: ModuleSource,
     cores: Vec<usize>,
     chip: u64,
     numerics: Numerics,
@@ -171,13 +160,13 @@ impl Session {
     /// As [`compile`](Session::compile), with its collectives timed for these cores of the slice instead of the first.
     pub fn compile_for(&self, model: &Model, cores: &[usize]) -> Result<Executable> {
         if let Loaded::Open(_) = model.loaded {
-            return Err(crate::run::symbolic::refuse_open());
+            return Err(refuse_open());
         }
         let Loaded::Hlo(module) = &model.loaded else {
             bail!("a session compiles HLO, and this is a TensorFlow graph, which has a host half; prepare or run it");
         };
         let (setup, conditions, key) =
-            (&self.setup, &self.conditions, Key { cores: cores.into(), ..self.key(model.source) });
+            (&self.setup, &self.conditions, ProgramKey { cores: cores.into(), ..self.key(model.source) });
         if let Some(known) = setup.cache.lock().get(&key) {
             return Ok(known.clone());
         } else if !cores.is_empty() {
@@ -212,7 +201,7 @@ impl Session {
     /// `make` is called unless the program is known. It gives what is wanted of it if only times are.
     pub(crate) fn compile_source<'a>(
         &self,
-        source: Source,
+        source: ModuleSource,
         make: impl FnOnce() -> (Module, Option<Wanted<'a>>),
     ) -> Result<Executable> {
         let (mut programs, key) = (self.setup.cache.lock(), self.key(source));
@@ -229,9 +218,9 @@ impl Session {
         self.setup.compilations()
     }
 
-    fn key(&self, source: Source) -> Key {
+    fn key(&self, source: ModuleSource) -> ProgramKey {
         let super::Conditions { chip, numerics, timing_only, computes_small, .. } = &self.conditions;
-        Key {
+        ProgramKey {
             source,
             cores: Vec::new(),
             chip: chip.fingerprint(),
@@ -249,7 +238,7 @@ impl super::Setup {
 }
 
 impl Cache {
-    fn lock(&self) -> std::sync::MutexGuard<'_, FxHashMap<Key, Executable>> {
+    fn lock(&self) -> std::sync::MutexGuard<'_, FxHashMap<ProgramKey, Executable>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashSet;
-use tpusim_machine::Memory;
+use tpusim_machine::{Machine, Memory, Notice};
 
 use crate::graph::Name;
 
 const LARGEST_LISTED: usize = 8;
+/// Observers hear the names of so many buffers at each launch, the largest first.
+const MOST_ANNOUNCED: usize = 2048;
 
 /// Clones share the books, so that a buffer can be dropped anywhere.
 #[derive(Clone, Default)]
@@ -29,11 +31,11 @@ pub(crate) struct Books {
 struct Account {
     figures: HbmUse,
     /// The largest first.
-    buffers: BTreeMap<Entry, Name>,
+    buffers: BTreeMap<BufferEntry, Name>,
 }
 
 /// A buffer's size, and its number on its core.
-type Entry = (Reverse<u64>, u64);
+type BufferEntry = (Reverse<u64>, u64);
 
 /// One core's HBM, in bytes with their padding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub struct HbmUse {
 pub(crate) struct Lease {
     ledger: Ledger,
     core: usize,
-    entry: Entry,
+    entry: BufferEntry,
     has_users_name: AtomicBool,
 }
 
@@ -115,7 +117,7 @@ impl Books {
 
     /// As [`needed`](Books::needed), with the largest buffers.
     pub fn itemized(&self, core: usize, program: &Memory, arguments: &[&Lease]) -> Memory {
-        let shared: FxHashSet<Entry> = arguments.iter().map(|lease| lease.entry).collect();
+        let shared: FxHashSet<BufferEntry> = arguments.iter().map(|lease| lease.entry).collect();
         let buffers = self.cores.get(core).into_iter().flat_map(|account| &account.buffers);
         let others = buffers.filter(|(entry, _)| !shared.contains(entry)).take(LARGEST_LISTED);
         let mut largest = program.largest.clone();
@@ -123,6 +125,17 @@ impl Books {
         largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
         largest.truncate(LARGEST_LISTED);
         Memory { peak_bytes: self.needed(core, program, arguments), largest }
+    }
+
+    /// Tells the machine's observers what a core will hold while it runs a program.
+    pub fn announce(&self, core: usize, program: &Memory, arguments: &[&Lease], machine: &mut Machine) {
+        if !machine.is_observed() {
+            return;
+        }
+        let live = self.cores.get(core).into_iter().flat_map(|account| &account.buffers).take(MOST_ANNOUNCED);
+        let buffers = Vec::from_iter(live.map(|((Reverse(bytes), _), name)| (name.clone(), *bytes)));
+        let (live_bytes, needed_bytes) = (self.figures(core).in_use, self.needed(core, program, arguments));
+        machine.notify(&Notice::Hbm { core, live_bytes, buffers: &buffers, needed_bytes });
     }
 
     /// Notes that a core runs a program, or with an empty one just holds its buffers.

@@ -23,13 +23,14 @@ mod threads;
 mod waits;
 mod watch;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use buffer::{Buffer, Place};
 pub(crate) use callbacks::{Callbacks, steering_operands};
+pub(crate) use executable::Wanted;
 pub use executable::{ArrayInfo, Executable};
-pub(crate) use executable::{Source, Wanted};
 pub(crate) use host::{Host, serve};
 use host_work::Pipelines;
 pub use host_work::{HostWork, Pipeline};
@@ -42,13 +43,12 @@ use residents::Residents;
 pub(crate) use roster::Roster;
 pub(crate) use setup::{Conditions, Setup};
 pub(crate) use stop::Stop;
-pub(crate) use threads::{Work, Workers};
+pub(crate) use threads::{WorkId, Workers};
 use tpusim_machine::{Machine, Time};
 pub use waits::WaitCause;
 pub(crate) use waits::{WaitTally, Waits};
-pub(crate) use watch::{Ended, Listener, Progress, Relay, Watch, past_the_clock};
+pub(crate) use watch::{Ended, Listener, Relay, RunProgress, Watch, past_the_clock};
 
-use crate::routine::Called;
 use crate::{Options, RandomStreams, Result};
 
 /// A simulated slice of TPUs that compiles, uploads, launches, downloads and reports at any time. A buffer is freed
@@ -83,9 +83,10 @@ pub struct Session {
     pipelines: Pipelines,
     /// An array that is replicated is sent to one core after the other.
     last_upload: tpusim_tensor::LastSeen,
-    /// The HLO programs that it has launched and the routines that it has called, by their addresses.
+    /// The HLO programs that it has launched, by their addresses.
     pub(crate) launched: IndexMap<usize, Executable>,
-    pub(crate) called: IndexMap<usize, Called>,
+    /// Likewise what routines, which are built on sessions, keep of their calls.
+    pub(crate) called: IndexMap<usize, Box<dyn Any + Send + Sync>>,
     steps_done: u64,
     refuses_overflow: bool,
 }
@@ -173,7 +174,7 @@ impl Session {
     pub(crate) fn await_call(&mut self) -> Result<()> {
         let end = self.machine.end_request(self.machine.moment());
         self.machine.wait_until(end);
-        self.waits.launched(Time::ZERO, end.time);
+        self.waits.launched(end.time..end.time, Time::ZERO, &mut self.machine);
         if end.time == Time::MAX { Err(past_the_clock(self.steps_done)) } else { Ok(()) }
     }
 

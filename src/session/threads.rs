@@ -42,15 +42,15 @@ impl Drop for HostThreads {
 /// Hands work that yields a `T` to a session's threads.
 pub(crate) struct Workers<T> {
     setup: Arc<Setup>,
-    sender: Sender<(Work, thread::Result<T>)>,
-    receiver: Receiver<(Work, thread::Result<T>)>,
+    sender: Sender<(WorkId, thread::Result<T>)>,
+    receiver: Receiver<(WorkId, thread::Result<T>)>,
     /// Results that came before they were asked for.
-    early: FxHashMap<Work, thread::Result<T>>,
+    early: FxHashMap<WorkId, thread::Result<T>>,
     started: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Work(u64);
+pub(crate) struct WorkId(u64);
 
 impl<T: Send + 'static> Workers<T> {
     pub fn new(session: &Session) -> Workers<T> {
@@ -58,9 +58,9 @@ impl<T: Send + 'static> Workers<T> {
         Workers { setup: session.setup.clone(), sender, receiver, early: FxHashMap::default(), started: 0 }
     }
 
-    pub fn start(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<Work> {
+    pub fn start(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<WorkId> {
         self.started += 1;
-        let (id, sender, pool) = (Work(self.started), self.sender.clone(), self.setup.pool.clone());
+        let (id, sender, pool) = (WorkId(self.started), self.sender.clone(), self.setup.pool.clone());
         #[cfg(test)]
         let work = tests::meeting_first(work);
         self.setup.host_threads.runtime()?.spawn(async move {
@@ -70,7 +70,7 @@ impl<T: Send + 'static> Workers<T> {
         Ok(id)
     }
 
-    pub fn finish(&mut self, work: Work) -> T {
+    pub fn finish(&mut self, work: WorkId) -> T {
         loop {
             if let Some(result) = self.early.remove(&work) {
                 return result.unwrap_or_else(|panic| resume_unwind(panic));
@@ -127,7 +127,7 @@ mod tests {
         let (model, options) = (Model::load(file.path()).unwrap(), Options { threads: Some(2), ..Options::default() });
         let job = Job::prepare(&model.loaded, &options).unwrap();
         let outputs = job.simulate(job.setup.conditions(), Vec::new(), &mut ()).outcome.unwrap();
-        let [(_, one), (_, other)] = &crate::model::computed(outputs, &options)[..] else { panic!("two outputs") };
+        let [(_, one), (_, other)] = &crate::run::computed(outputs, &options)[..] else { panic!("two outputs") };
         assert_eq!(one, other);
         let threads = meeting.0.lock().unwrap();
         assert!(threads.len() == 2 && threads[0] != threads[1] && !threads.contains(&std::thread::current().id()));

@@ -28,3 +28,4 @@ mod timing_only;
 mod untimed;
 mod verify;
 mod wording;
+mod xprof;

@@ -54,11 +54,11 @@ fn a_rust_caller_is_told_the_names_of_its_fields() {
     assert!(notes.iter().any(|note| note.ends_with("filled from Options::seed = 0.")), "{notes:?}");
 }
 
-/// The lines that spell a flag. Comments, tests, CSS's variables and cargo's own flags don't count.
+/// The lines that spell a flag. Comments, tests and cargo's own flags don't count.
 fn flags_in(source: &str) -> Vec<&str> {
     let flag = regex::Regex::new(r"[^-\w]--[a-z]{2}").unwrap();
     let lines = source.split("#[cfg(test)]\nmod tests {").next().unwrap().lines().map(str::trim);
-    let is_exempt = |line: &str| line.starts_with("//") || line.contains("color(\"--") || line.contains("cargo ");
+    let is_exempt = |line: &str| line.starts_with("//") || line.contains("cargo ");
     lines.filter(|line| !is_exempt(line) && flag.is_match(line)).collect()
 }
 
@@ -70,7 +70,8 @@ fn only_the_command_line_spells_a_flag() {
         let path = file.strip_prefix(ROOT).unwrap();
         let is_source = path.extension().is_some_and(|ending| ending == "rs" || ending == "js");
         let is_test = path.iter().any(|part| part == "tests" || part == "tests.rs");
-        if is_source && !is_test && !path.starts_with("src/cli") && path != Path::new("src/main.rs") {
+        let may_spell = ["src/cli", "src/main.rs", "src/settings/wording.rs"].iter().any(|it| path.starts_with(it));
+        if is_source && !is_test && !may_spell {
             let source = std::fs::read_to_string(&file).unwrap();
             assert_eq!(flags_in(&source), [""; 0], "{} should name a `Setting`", path.display());
         }

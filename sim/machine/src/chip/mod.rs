@@ -41,6 +41,8 @@ pub struct Chip {
 }
 
 impl Chip {
+    pub const DEFAULT: &str = "v6e";
+
     /// By its own name or one of JAX's and Cloud's, in any letter case.
     pub fn builtin(name: &str) -> Result<Chip> {
         Chip::read(&Sheet::builtin(name)?)
@@ -99,8 +101,18 @@ impl Chip {
         2.0 * self.compute.peak_matrix_rate
     }
 
+    /// The bytes a second that one device sustains in reading its HBM.
+    pub fn hbm_read_rate(&self) -> f64 {
+        self.memories.read_rate
+    }
+
     pub fn hbm_bytes_per_device(&self) -> u64 {
         self.memories.hbm_bytes
+    }
+
+    /// One device's bytes a second, by the data sheet.
+    pub fn peak_hbm_rate(&self) -> f64 {
+        self.memories.nominal_rate
     }
 
     /// Devices of one chip share its link to the host.

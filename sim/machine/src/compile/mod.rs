@@ -70,10 +70,14 @@ pub struct Cost {
     pub bound: Unit,
     /// As in [`Work`], for all that its time covers.
     pub flops: f64,
+    pub bytes_accessed: f64,
     /// Only a collective has one.
     pub transit: Transit,
     /// Only the start of a collective or of a host copy has one.
     pub shift: Option<Shift>,
+    /// The bytes that a kernel streams, with padding. What was fetched ahead or stays on the chip is left out.
+    pub hbm_read: f64,
+    pub hbm_written: f64,
 }
 
 /// The neighbouring trip of its loop in which a transfer is under way too.

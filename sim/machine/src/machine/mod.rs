@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use self::caller::Caller;
-use self::launching::{Loaded, Stream};
+use self::launching::{LoadedProgram, Stream};
 use crate::core::Core;
 use crate::fabric::{Event, Fabric, grown};
 use crate::launch::Underway;
@@ -66,7 +66,7 @@ pub struct Machine {
     runnable: VecDeque<usize>,
     launches: FxHashMap<u32, Underway>,
     launches_begun: u32,
-    programs: Vec<Loaded>,
+    programs: Vec<LoadedProgram>,
     /// By the address of each, which its tally keeps taken.
     program_numbers: FxHashMap<usize, usize>,
     /// By ordinal: which of `programs` it runs.
@@ -229,6 +229,7 @@ impl Machine {
 
     /// Gives up all that is under way, after a fault. The machine can then take other launches.
     pub fn abort(&mut self) {
+        self.notify_of_abort();
         self.caller.horizon = self.latest_moment();
         self.fabric.engine.clear();
         self.fabric.channels.empty();
@@ -255,7 +256,9 @@ impl Machine {
     pub fn channel(&self, id: ChannelId) -> ChannelState<'_> {
         let channel = &self.fabric.channels[id];
         let oldest = channel.messages.front().map(|message| &message.payload);
-        ChannelState { id, name: &channel.name, history: channel.history, queued: channel.messages.len(), oldest }
+        let is_awaited = channel.waiting_core.is_some() || !channel.waiting_hosts.is_empty();
+        let (name, history, queued) = (&channel.name, channel.history, channel.messages.len());
+        ChannelState { id, name, history, queued, oldest, is_awaited }
     }
 
     pub fn channels(&self) -> impl Iterator<Item = ChannelState<'_>> {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::{Machine, Totals};
 use crate::engine::Moment;
-use crate::{Latencies, Observer, ProgramTally, SpanId, Tally, Time};
+use crate::{Latencies, Notice, Observer, ProgramTally, SpanId, Tally, Time};
 
 impl Machine {
     /// It begins once all earlier work is done. The machine must be idle.
@@ -72,11 +72,30 @@ impl Machine {
         self.fabric.timeline.observers.extend(observers);
     }
 
+    pub fn is_observed(&self) -> bool {
+        self.fabric.timeline.is_observed()
+    }
+
+    /// Tells the observers what only the caller knows.
+    pub fn notify(&mut self, notice: &Notice<'_>) {
+        self.fabric.timeline.notify(notice);
+    }
+
+    pub(super) fn notify_of_abort(&mut self) {
+        let mut observers = std::mem::take(&mut self.fabric.timeline.observers);
+        observers.iter_mut().for_each(|observer| observer.notice(&Notice::Aborting(self)));
+        self.fabric.timeline.observers = observers;
+    }
+
     /// Gives back the observer of this type.
     pub fn take_observer<T: Observer>(&mut self) -> Option<T> {
         let observers = &mut self.fabric.timeline.observers;
         let at = observers.iter().position(|observer| (&**observer as &dyn Any).is::<T>())?;
         (observers.remove(at) as Box<dyn Any>).downcast().ok().map(|observer| *observer)
+    }
+
+    pub fn observer<T: Observer>(&mut self) -> Option<&mut T> {
+        self.fabric.timeline.observers.iter_mut().find_map(|observer| (&mut **observer as &mut dyn Any).downcast_mut())
     }
 
     /// Tells the observers that hold many spans which of them can still lead anywhere.

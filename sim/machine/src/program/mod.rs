@@ -2,11 +2,13 @@
 
 mod alike;
 mod assemble;
+mod executed;
 mod step;
 mod trip;
 
 use std::sync::Arc;
 
+pub use executed::Executed;
 use smol_str::SmolStr;
 pub(crate) use step::{Block, CollectiveSite, PlainLoop, Read, Site, Slot, Step};
 use tpusim_hlo::eval::Numerics;
@@ -147,6 +149,7 @@ impl Program {
                     count,
                     time: cost.time * count,
                     flops: cost.flops * count as f64,
+                    bytes_accessed: cost.bytes_accessed * count as f64,
                 }
             })
         })
