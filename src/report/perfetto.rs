@@ -193,11 +193,11 @@ impl<W: Write + Send + 'static> Observer for PerfettoWriter<W> {
                 self.event(at, Event { phase: BEGIN, track, category, name, ..Event::default() });
             }
             Notice::ProgramEnds { core, at } => self.end_program(core, at),
-            Notice::Aborting(machine) => {
-                for Standstill { row, name, start, end } in Standstill::all(machine) {
+            Notice::Aborting(aftermath) => {
+                for Standstill { row, name, start, end } in Standstill::all(aftermath) {
                     self.slice(row, start, end, Activity::Stall.name(), &name);
                 }
-                let end = machine.latest();
+                let end = aftermath.tally.end;
                 Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|core| self.end_program(core, end));
             }
             _ => {}

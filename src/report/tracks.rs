@@ -3,7 +3,7 @@
 use std::fmt;
 
 use smol_str::format_smolstr;
-use tpusim_machine::{Activity, Awaited, Direction, Flight, Machine, Time, Track, Waiter};
+use tpusim_machine::{Activity, Aftermath, Awaited, Direction, Flight, Time, Track, Waiter};
 
 use crate::graph::Name;
 
@@ -70,11 +70,11 @@ pub(super) struct Standstill {
 }
 
 impl Standstill {
-    pub fn all(machine: &Machine) -> impl Iterator<Item = Standstill> {
-        let end = machine.latest();
-        machine.waiters().into_iter().map(move |Waiter { at, awaited, since }| {
+    pub fn all(aftermath: &Aftermath<'_>) -> impl Iterator<Item = Standstill> {
+        let end = aftermath.tally.end;
+        aftermath.waiters.iter().map(move |&Waiter { ref at, ref awaited, since }| {
             let awaited = match awaited {
-                Awaited::Reply(channel) => &machine.channel(channel).name.key,
+                Awaited::Reply(channel) => &aftermath.channel(*channel).name.key,
                 Awaited::Collective { .. } => &at.instruction,
             };
             let row = row(Track::Core(at.core), Activity::Stall);

@@ -1,5 +1,7 @@
 //! Meshes: cores arranged in a grid.
 
+pub(crate) const MAX_CORES: usize = tpusim_tensor::Limit::CORES.ceiling;
+
 /// An axis of the mesh, in which cores are numbered row by row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MeshAxis {

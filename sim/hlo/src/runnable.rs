@@ -6,7 +6,7 @@ use tpusim_tensor::{Setting, Tensor};
 use crate::annotations::marks::Mark;
 use crate::annotations::sharding::{self, Divisions};
 use crate::annotations::{self, why_untimed};
-use crate::error::Findings;
+use crate::findings::Findings;
 use crate::{CustomCall, Error, Instruction, Module, Op, Result};
 
 const UNPARTITIONED: &str = "the module is not yet partitioned, and has the shapes of all cores together";

@@ -4,7 +4,7 @@ use tpusim_tensor::Limit;
 use tpusim_tensor::setting::{Setting, Value};
 
 use crate::analysis::{Needed, Reason, Site};
-use crate::error::Findings;
+use crate::findings::Findings;
 use crate::runnable::PRINT_CONSTANTS;
 use crate::{ArrayShape, Builtin, CallKind, Error, Instruction, Module, Op, Result, Shape, bail};
 

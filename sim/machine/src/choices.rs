@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Survey;
-use crate::fabric::grown;
+use crate::table::grown;
 
 /// A launch whose ways change more often than this is not noted.
 const MOST_RUNS: usize = 1 << 14;

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tpusim_hlo::{Op, Result, Value, eval};
 
+use crate::Moment;
 use crate::calendar::Calendar;
-use crate::engine::Moment;
 use crate::observe::Timeline;
 use crate::{Activity, Cost, Program, Time, Track, Transit};
 

@@ -3,23 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use crate::observe::SpanId;
-use crate::{Survey, Time};
-
-/// An instant, with the span whose end made it so late. The critical path is a walk along these.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Moment {
-    pub time: Time,
-    pub(crate) cause: Option<SpanId>,
-}
-
-impl Moment {
-    /// The later of the two; this one on a tie.
-    #[must_use]
-    pub fn or_later(self, other: Moment) -> Moment {
-        if other.time > self.time { other } else { self }
-    }
-}
+use crate::{Moment, Survey};
 
 pub(crate) struct Engine<E> {
     now: Moment,
@@ -118,6 +102,7 @@ impl<E> Eq for Entry<E> {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Time;
 
     #[test]
     fn events_leave_by_time_then_by_arrival() {

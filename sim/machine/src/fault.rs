@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 use tpusim_hlo::{ArrayShape, Metadata};
 
-use crate::{ChannelId, ChannelName, History, Payload, Time};
+use crate::{ChannelId, ChannelName, Payload, Time};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -78,4 +78,13 @@ pub struct ChannelState<'a> {
     pub oldest: Option<&'a Payload>,
     /// Its receiver stands still for it.
     pub is_awaited: bool,
+}
+
+/// What has passed a channel in this step: the evidence when something hangs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    pub sent: u64,
+    pub taken: u64,
+    pub last_sent: Option<Time>,
+    pub last_taken: Option<Time>,
 }

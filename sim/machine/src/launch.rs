@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use tpusim_hlo::Value;
 use tpusim_hlo::eval::Seed;
 
+use crate::Moment;
 use crate::collective::Meetings;
-use crate::engine::Moment;
 use crate::{Choices, Program, Scope, Ticket, Time};
 
 /// A request to run one program on each of its replicas and partitions, which come in the order of their numbers.

@@ -3,6 +3,7 @@
 
 mod calendar;
 mod channel;
+mod channel_name;
 mod chip;
 mod choices;
 mod collective;
@@ -13,28 +14,33 @@ mod fabric;
 mod fault;
 mod launch;
 mod machine;
+mod moment;
 mod noise;
 mod observe;
 mod program;
+mod site;
 mod survey;
+mod table;
+mod ticket;
 mod time;
 mod what_if;
 
-pub use channel::{ChannelId, ChannelName, History, Payload, Scope};
+pub use channel_name::{ChannelId, ChannelName, Payload, Scope};
 pub use chip::{Cabling, Chip, Figure, HostModel, Link};
 pub use choices::Choices;
 pub use compile::{Compiled, Cost, HostCopy, Memory, Padding, Shift, Transit, Unit, Work, compile};
-pub use engine::Moment;
-pub use fault::{Awaited, ChannelState, Enclosure, Fault, Position, Waiter};
+pub use fault::{Awaited, ChannelState, Enclosure, Fault, History, Position, Waiter};
 pub use launch::{Launch, Member, Outcome, Start};
-pub use machine::{Machine, Ticket, Wake};
+pub use machine::{Machine, Wake};
+pub use moment::{Moment, SpanId};
 pub use noise::Noise;
 pub use observe::{
-    Activity, ChannelTally, CoreTally, Flight, HostAccount, HostCopyTally, Latencies, Notice, Observer, OpTally,
-    ProgramTally, Span, SpanId, Stages, Tally, Track, TripTally,
+    Activity, Aftermath, ChannelTally, CoreTally, Flight, HostAccount, HostCopyTally, Latencies, Notice, Observer,
+    ProgramTally, Span, Stages, Tally, Track, TripTally,
 };
-pub use program::{Executed, Port, Program, Trip, find_trips};
+pub use program::{Executed, OpTally, Port, Program, Trip, find_trips};
 pub use survey::Survey;
+pub use ticket::Ticket;
 pub use time::Time;
 pub use tpusim_hlo::Direction;
 pub use what_if::WhatIf;

@@ -82,7 +82,8 @@ impl Code {
         let id = module.declare_anonymous_function(&context.func.signature).ok()?;
         let defined = module.define_function(id, &mut context);
         debug_assert!(defined.is_ok(), "{defined:?}");
-        defined.and_then(|()| module.finalize_definitions()).ok()?;
+        defined.ok()?;
+        module.finalize_definitions().ok()?;
         // SAFETY: the function was declared with these four 64-bit parameters and this result, in the platform's convention.
         #[expect(unsafe_code, reason = "only a cast makes machine code a function")]
         let function = unsafe { std::mem::transmute::<*const u8, Function>(module.get_finalized_function(id)) };

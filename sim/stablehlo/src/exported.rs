@@ -5,6 +5,7 @@
 use smol_str::{SmolStr, format_smolstr};
 use tpusim_hlo::{Error, Result};
 
+use crate::ir::Wrapper;
 use crate::{Program, is_bytecode};
 
 /// The numbers of the fields that are read. The others repeat what the module says, or serve JAX's own calls.
@@ -21,17 +22,6 @@ mod field {
 }
 
 const MOST_TREE_DEPTH: usize = 64;
-
-pub(crate) struct Wrapper {
-    /// In lower case. With several, the entry's first argument says which one runs it.
-    pub platforms: Vec<SmolStr>,
-    /// The way to each of the function's arguments, such as `args[0]['w']`.
-    pub arguments: Vec<SmolStr>,
-    /// Which of those the entry takes.
-    pub kept: Vec<usize>,
-    /// Whether the function gives a dictionary, somewhere in its result.
-    pub names_results: bool,
-}
 
 pub fn is_exported(bytes: &[u8]) -> bool {
     // A file that is cut short still counts, if the bytecode starts in what is left.

@@ -149,8 +149,8 @@ impl<const IS_EACH_LAUNCH_A_STEP: bool> Observer for Recorder<IS_EACH_LAUNCH_A_S
                 self.running.insert(core, (mark, number));
             }
             Notice::ProgramEnds { core, at } => self.end_program(core, at),
-            Notice::Aborting(machine) => {
-                for Standstill { row, name, start, end } in Standstill::all(machine) {
+            Notice::Aborting(aftermath) => {
+                for Standstill { row, name, start, end } in Standstill::all(aftermath) {
                     if self.takes(row.0) {
                         let symbol = self.symbols.named(&name, "");
                         self.add(row, symbol, (start, end), Tie::None);

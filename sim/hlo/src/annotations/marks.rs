@@ -1,6 +1,6 @@
 //! Reads the marks that are meant for XLA's partitioner, and the meshes that Shardy names.
 
-use crate::parse::{Cursor, Mesh, fields, mesh};
+use crate::syntax::{Cursor, Mesh, fields, mesh};
 use crate::{Instruction, Module, Op, Result};
 
 /// A custom call that is meant for the partitioner.

@@ -11,7 +11,7 @@ pub(crate) use inert::{Place, is_inert};
 use smol_str::SmolStr;
 pub use untimed::why_untimed;
 
-use crate::parse::{Cursor, fields};
+use crate::syntax::{Cursor, fields};
 use crate::{Error, Instruction, Module, Op, Result, bail};
 
 const FRONTEND: &str = "frontend_attributes";

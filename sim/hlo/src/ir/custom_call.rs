@@ -46,7 +46,7 @@ pub enum Builtin {
 impl CustomCall {
     /// A [`Builtin::Require`] that fails with `message`.
     pub fn require(message: &str) -> CustomCall {
-        let config = crate::print::quoted(message).to_string();
+        let config = crate::syntax::quoted(message).to_string();
         CustomCall { target: "Require".into(), called: Vec::new(), config, has_side_effect: false }
     }
 
@@ -104,6 +104,6 @@ impl CustomCall {
 
     /// The configuration without the quotes and escapes that it may have.
     pub(crate) fn config_text(&self) -> String {
-        crate::parse::Cursor::new(&self.config).string().unwrap_or_else(|_| self.config.clone())
+        crate::syntax::Cursor::new(&self.config).string().unwrap_or_else(|_| self.config.clone())
     }
 }

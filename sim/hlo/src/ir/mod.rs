@@ -18,7 +18,7 @@ pub use custom_call::{Builtin, CustomCall};
 pub use groups::GroupMode;
 pub use labels::Labels;
 pub use module::{Computation, ComputationId, Donation, InstrId, Instruction, Metadata, Module};
-pub(crate) use names::{Names, is_name_byte, is_name_start};
+pub(crate) use names::Names;
 pub use op::{CallKind, Collective, CollectiveKind, Op};
 pub use pallas::PallasKernel;
 pub use shape::{ArrayShape, Layout, Shape};

@@ -49,7 +49,7 @@ pub struct Donation {
 
 impl Module {
     /// Whatever the limit on cores is raised to.
-    pub const MAX_CORES: usize = tpusim_tensor::Limit::CORES.ceiling;
+    pub const MAX_CORES: usize = crate::mesh::MAX_CORES;
 
     /// A module for one core, whose header says nothing more.
     pub fn new(name: &str, computations: PrimaryMap<ComputationId, Computation>, entry: ComputationId) -> Module {

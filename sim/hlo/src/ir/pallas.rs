@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 
 use super::{Builtin, CustomCall, Op};
-use crate::parse::{Cursor, fields};
+use crate::syntax::{Cursor, fields};
 use crate::{Error, Result, bail};
 
 /// The `backend_config` of a [`Builtin::PallasKernel`]. The counts are those of one execution.

@@ -2,7 +2,7 @@
 
 use super::Instruction;
 use crate::Result;
-use crate::parse::{Cursor, mesh};
+use crate::syntax::{Cursor, mesh};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharding {

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 use tpusim_tensor::Dims;
 
-use super::cursor::Cursor;
 use super::groups;
 use crate::suggest::did_you_mean;
+use crate::syntax::Cursor;
 use crate::{Error, Result};
 
 pub(super) struct Attributes<'a> {

@@ -5,16 +5,16 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::ComputationScope;
 use super::attributes::Attributes;
-use super::cursor::Cursor;
 use super::literal::literal;
 use super::metadata::SourceTables;
 use super::op::OpReader;
 use super::opcodes::has_reader;
 use super::scope::Scope;
-use super::shape::{optional_shape, parenthesized, shape};
+use super::shape::{optional_shape, shape};
 use super::unshaped::Unshaped;
 use crate::annotations::{Place, is_inert};
 use crate::build::{ComputationBuilder, Scan};
+use crate::syntax::{Cursor, parenthesized};
 use crate::{Computation, InstrId, Instruction, Op, Result, Shape};
 
 const MAX_OPERAND_DEPTH: usize = 64;

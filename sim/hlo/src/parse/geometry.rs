@@ -3,8 +3,8 @@
 use tpusim_tensor::Dims;
 use tpusim_tensor::spec::{ConvDims, Padding, SliceRange, WindowDim};
 
-use super::cursor::Cursor;
 use crate::Result;
+use crate::syntax::Cursor;
 
 /// `{size=3x3 stride=2x2 pad=0_1x0_1 lhs_dilate=1x1 rhs_dilate=1x1 rhs_reversal=0x1}`.
 pub(super) fn window(cursor: &mut Cursor) -> Result<Vec<WindowDim>> {

@@ -1,8 +1,8 @@
 //! Reads the `HloModule` line. Most of it speaks of the entry, so it is applied once that has been read.
 
 use super::attributes::Attributes;
-use super::cursor::Cursor;
 use super::shape::shape;
+use crate::syntax::Cursor;
 use crate::{Computation, Donation, Module, Op, Result, Shape};
 
 pub(super) fn apply(mut header: Attributes, module: &mut Module) -> Result<()> {

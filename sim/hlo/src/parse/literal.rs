@@ -2,8 +2,8 @@
 
 use tpusim_tensor::{Complex64, DType, Tensor};
 
-use super::cursor::Cursor;
 use crate::ir::nan;
+use crate::syntax::Cursor;
 use crate::{ArrayShape, Result};
 
 pub(super) fn literal(cursor: &mut Cursor, shape: &ArrayShape) -> Result<Tensor> {

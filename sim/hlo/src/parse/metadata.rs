@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::cursor::Cursor;
+use crate::syntax::{Cursor, fields};
 use crate::{Metadata, Result};
 
 /// A dangling reference loses a location, and nothing more.
@@ -70,18 +70,6 @@ fn table(cursor: &mut Cursor, title: &str, mut row: impl FnMut(i64, &mut Cursor)
         while cursor.peek().is_some_and(|byte| byte.is_ascii_digit()) {
             row(cursor.integer()?, cursor)?;
         }
-    }
-    Ok(())
-}
-
-/// `{name=value name=value}`, with or without commas.
-pub(crate) fn fields(cursor: &mut Cursor, mut field: impl FnMut(&str, &mut Cursor) -> Result<()>) -> Result<()> {
-    cursor.expect("{")?;
-    while !cursor.eat("}") {
-        let name = cursor.word("a name or `}`")?;
-        cursor.expect("=")?;
-        field(name, cursor)?;
-        cursor.eat(",");
     }
     Ok(())
 }

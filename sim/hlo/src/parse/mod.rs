@@ -2,7 +2,6 @@
 
 mod attributes;
 mod computation;
-mod cursor;
 mod geometry;
 mod groups;
 mod header;
@@ -17,15 +16,12 @@ mod unshaped;
 use cranelift_entity::{EntityRef, PrimaryMap};
 
 use crate::build::{ModuleBuilder, call_sites};
+use crate::syntax::Cursor;
 use crate::{Computation, ComputationId, Module, Op, Result, Shape};
 use attributes::Attributes;
 use computation::{Context, computation};
-pub(crate) use cursor::Cursor;
-pub use cursor::error_in_text;
 use groups::GROUP_BYTES;
-pub(crate) use groups::{Mesh, mesh};
 use metadata::SourceTables;
-pub(crate) use metadata::fields;
 pub use op::algorithm_precision;
 
 type ComputationScope<'a> = scope::Scope<'a, ComputationId, Computation>;

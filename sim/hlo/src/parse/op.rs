@@ -8,8 +8,8 @@ use tpusim_tensor::spec::{
 
 use super::attributes::{Attributes, one_dimension};
 use super::computation::Context;
-use super::cursor::Cursor;
-use super::{geometry, groups, literal, metadata};
+use super::{geometry, groups, literal};
+use crate::syntax::Cursor;
 use crate::{
     Collective, CollectiveKind, ComputationId, CustomCall, Direction, Op, Result, Shape, Sharding, Transfer, ValueName,
 };
@@ -212,7 +212,7 @@ impl OpReader<'_, '_> {
         let channel_id: u64 = self.attributes.optional("channel_id", Cursor::integer)?.unwrap_or(0);
         let mut key = channel_id.to_string();
         if let Some(mut frontend) = self.attributes.look("frontend_attributes") {
-            metadata::fields(&mut frontend, |name, cursor| match name {
+            crate::syntax::fields(&mut frontend, |name, cursor| match name {
                 Transfer::KEY_ATTRIBUTE => cursor.string().map(|value| key = value),
                 _ => cursor.skip_value(),
             })?;

@@ -2,10 +2,10 @@
 
 use tpusim_tensor::spec::{BinaryOp, UnaryOp};
 
-use super::cursor::Cursor;
 use super::geometry;
 use super::op::OpReader;
 use crate::suggest::did_you_mean;
+use crate::syntax::Cursor;
 use crate::{CollectiveKind, Direction, Op, Result};
 
 type Read = fn(&mut OpReader) -> Result<Op>;

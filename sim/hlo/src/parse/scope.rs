@@ -4,9 +4,9 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::cursor::Cursor;
 use crate::Result;
 use crate::suggest::did_you_mean;
+use crate::syntax::Cursor;
 
 /// Hands out provisional ids, in the order in which names first appear.
 pub(super) struct Scope<'a, Id: EntityRef, T> {

@@ -2,9 +2,10 @@
 
 use tpusim_tensor::{DType, Dims};
 
-use super::cursor::Cursor;
 use crate::annotations::{Place, is_inert};
 use crate::suggest::did_you_mean;
+use crate::syntax::Cursor;
+use crate::syntax::parenthesized;
 use crate::{ArrayShape, Layout, Result, Shape};
 
 pub(super) const MAX_TUPLE_DEPTH: usize = 64;
@@ -127,10 +128,4 @@ fn layout_property(cursor: &mut Cursor, layout: &mut Layout) -> Result<()> {
         name => return Err(start.error(format_args!("a layout with `{name}` is not supported: give the plain array"))),
     }
     Ok(())
-}
-
-pub(super) fn parenthesized<T: std::str::FromStr>(cursor: &mut Cursor) -> Result<T> {
-    cursor.expect("(")?;
-    let value = cursor.integer()?;
-    cursor.expect(")").map(|()| value)
 }

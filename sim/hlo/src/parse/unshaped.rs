@@ -2,8 +2,8 @@
 
 use cranelift_entity::PrimaryMap;
 
-use super::cursor::Cursor;
 use super::shape::MAX_TUPLE_DEPTH;
+use crate::syntax::Cursor;
 use crate::{Computation, ComputationId, InstrId, Op, Result, Shape, bail, infer_shape};
 
 /// How many arrays and tuples inference may handle in a module. Each `tuple(x, x)` doubles their number.

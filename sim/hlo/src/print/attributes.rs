@@ -9,7 +9,8 @@ use tpusim_tensor::spec::{
     Convolution, DotDims, FloatOrder, GatherDims, Padding, Precision, ScatterDims, SliceRange, WindowDim,
 };
 
-use super::{commas, joined, quoted};
+use super::{commas, joined};
+use crate::quoted;
 use crate::{Collective, CollectiveKind, Computation, ComputationId, CustomCall, Instruction, Op, Transfer};
 
 pub(super) struct AttributeWriter<'a, 'f> {

@@ -9,7 +9,7 @@ use cranelift_entity::PrimaryMap;
 use smol_str::SmolStr;
 
 use crate::ir::Names;
-use crate::{Computation, ComputationId, Donation, InstrId, Instruction, Layout, Metadata, Module, Op, Shape};
+use crate::{Computation, ComputationId, Donation, InstrId, Instruction, Layout, Metadata, Module, Op, Shape, quoted};
 use attributes::AttributeWriter;
 
 impl Display for Module {
@@ -151,19 +151,4 @@ fn joined<T>(items: &[T], separator: &str, item: impl Fn(&mut Formatter, &T) -> 
 
 fn commas(numbers: &[usize]) -> impl Display {
     joined(numbers, ",", |f, number| number.fmt(f))
-}
-
-/// In quotes, with C's escapes.
-pub fn quoted(text: &str) -> impl Display {
-    from_fn(move |f| {
-        f.write_str("\"")?;
-        for character in text.chars() {
-            match character {
-                '"' | '\\' => write!(f, "\\{character}")?,
-                _ if character.is_ascii_control() => write!(f, "\\{:03o}", u32::from(character))?,
-                _ => write!(f, "{character}")?,
-            }
-        }
-        f.write_str("\"")
-    })
 }

@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::error::Findings;
+use crate::findings::Findings;
 use crate::{CallKind, ComputationId, Instruction, Module};
 
 /// The evaluator recurses into embedded computations. Compilers nest them two or three deep.

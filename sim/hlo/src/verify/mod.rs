@@ -15,7 +15,7 @@ mod pairs;
 use smallvec::SmallVec;
 
 use crate::annotations::marks::has_manual_regions;
-use crate::error::Findings;
+use crate::findings::Findings;
 use crate::{Computation, ComputationId, InstrId, Instruction, Module, Op, Result, Shape, bail, infer_shape};
 
 pub fn verify(module: &Module) -> Result<()> {

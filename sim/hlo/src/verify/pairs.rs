@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::error::Findings;
+use crate::findings::Findings;
 use crate::{Computation, InstrId, Op};
 
 pub(super) fn check(computation: &Computation, findings: &mut Findings) {

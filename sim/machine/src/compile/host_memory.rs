@@ -3,7 +3,7 @@
 use tpusim_hlo::{Computation, ComputationId, Direction, InstrId, Module, Op};
 
 use super::{Cost, Unit, Work, array};
-use crate::program::Site;
+use crate::site::Site;
 use crate::{Chip, HostModel, Time};
 
 /// What a transcendental function costs the host.

@@ -37,7 +37,7 @@ pub use self::padding::Padding;
 pub(crate) use self::schedule::{communicators, ends_overlap};
 use self::tables::Tables;
 pub use self::work::Work;
-use crate::program::Site;
+use crate::site::Site;
 use crate::{Chip, Time};
 
 pub(crate) type Costs = PrimaryMap<ComputationId, PrimaryMap<InstrId, Cost>>;

@@ -10,12 +10,14 @@ use std::collections::VecDeque;
 
 use tpusim_hlo::ArrayShape;
 
+use crate::Moment;
 use crate::calendar::Calendar;
 use crate::channel::{Channels, Message};
 use crate::chip::tiles_are_row_major;
-use crate::engine::{Engine, Moment};
+use crate::engine::Engine;
 use crate::noise::Dice;
 use crate::observe::Timeline;
+use crate::table::grown;
 use crate::{
     Activity, ChannelId, Chip, Direction, Flight, HostModel, Link, Noise, Payload, Stages, Ticket, Time, Track,
 };
@@ -82,14 +84,6 @@ struct Thread {
     work: Turn,
     /// The end of its latest dispatch. The other work of an earlier request is taken to leave it free.
     dispatched: Time,
-}
-
-/// The entry at `index` of a table that grows as cores, chips or hosts come into use.
-pub(crate) fn grown<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
-    if table.len() <= index {
-        table.resize_with(index + 1, T::default);
-    }
-    &mut table[index]
 }
 
 impl Fabric {

@@ -8,8 +8,9 @@ use smol_str::format_smolstr;
 
 use super::{Machine, Ticket, Wake};
 use crate::core::{Core, Stop, Surroundings};
-use crate::fabric::{Event, Fabric, grown};
+use crate::fabric::{Event, Fabric};
 use crate::launch::Underway;
+use crate::table::grown;
 use crate::{
     Activity, ChannelId, Direction, Fault, Latencies, Launch, Member, Moment, Notice, Port, Program, ProgramTally,
     Scope, Start, Time, Track, TripTally,

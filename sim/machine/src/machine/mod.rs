@@ -16,19 +16,16 @@ use smol_str::SmolStr;
 use self::caller::Caller;
 use self::launching::{LoadedProgram, Stream};
 use crate::core::Core;
-use crate::fabric::{Event, Fabric, grown};
+use crate::fabric::{Event, Fabric};
 use crate::launch::Underway;
+use crate::table::grown;
 use crate::{
     Activity, ChannelId, ChannelName, ChannelState, Chip, CoreTally, Direction, Fault, HostAccount, HostModel,
-    Latencies, Moment, Noise, Outcome, Payload, ProgramTally, Time, TripTally, Waiter, WhatIf,
+    Latencies, Moment, Noise, Outcome, Payload, ProgramTally, Ticket, Time, TripTally, Waiter, WhatIf,
 };
 
 /// About this many events or loop trips pass between two [`Wake::Pause`]s.
 const EFFORT_BETWEEN_PAUSES: i64 = 1 << 14;
-
-/// The host's own name for something that it waits for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ticket(pub u32, pub u32);
 
 #[derive(Debug)]
 pub enum Wake {

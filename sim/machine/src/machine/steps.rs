@@ -4,8 +4,8 @@ use std::any::Any;
 use std::borrow::Cow;
 
 use super::{Machine, Totals};
-use crate::engine::Moment;
-use crate::{Latencies, Notice, Observer, ProgramTally, SpanId, Tally, Time};
+use crate::Moment;
+use crate::{Aftermath, Latencies, Notice, Observer, ProgramTally, SpanId, Tally, Time};
 
 impl Machine {
     /// It begins once all earlier work is done. The machine must be idle.
@@ -83,7 +83,9 @@ impl Machine {
 
     pub(super) fn notify_of_abort(&mut self) {
         let mut observers = std::mem::take(&mut self.fabric.timeline.observers);
-        observers.iter_mut().for_each(|observer| observer.notice(&Notice::Aborting(self)));
+        let (waiters, channels) = (self.waiters(), self.channels().collect());
+        let aftermath = Aftermath { waiters, channels, tally: self.tally(), is_in_step: self.is_in_step };
+        observers.iter_mut().for_each(|observer| observer.notice(&Notice::Aborting(&aftermath)));
         self.fabric.timeline.observers = observers;
     }
 

@@ -6,8 +6,8 @@ mod span;
 mod tally;
 
 pub use latencies::Latencies;
-pub use notice::Notice;
+pub use notice::{Aftermath, Notice};
 pub(crate) use span::Timeline;
-pub use span::{Activity, Flight, Observer, Span, SpanId, Track};
+pub use span::{Activity, Flight, Observer, Span, Track};
 pub(crate) use tally::CopyTimes;
-pub use tally::{ChannelTally, CoreTally, HostAccount, HostCopyTally, OpTally, ProgramTally, Stages, Tally, TripTally};
+pub use tally::{ChannelTally, CoreTally, HostAccount, HostCopyTally, ProgramTally, Stages, Tally, TripTally};

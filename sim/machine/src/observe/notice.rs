@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use cranelift_entity::EntityRef;
 use smol_str::SmolStr;
 
-use crate::{Machine, Time};
+use crate::{ChannelId, ChannelState, Tally, Time, Waiter};
 
 pub enum Notice<'a> {
     ProgramBegins {
@@ -33,6 +34,21 @@ pub enum Notice<'a> {
         /// With the program's results and temporaries.
         needed_bytes: u64,
     },
-    /// All that is under way is about to be given up. The machine still stands as the fault has left it.
-    Aborting(&'a Machine),
+    /// All that is under way is about to be given up.
+    Aborting(&'a Aftermath<'a>),
+}
+
+/// The machine as a fault has left it.
+pub struct Aftermath<'a> {
+    pub waiters: Vec<Waiter>,
+    /// In the order of their ids.
+    pub channels: Vec<ChannelState<'a>>,
+    pub tally: Tally<'a>,
+    pub is_in_step: bool,
+}
+
+impl Aftermath<'_> {
+    pub fn channel(&self, id: ChannelId) -> &ChannelState<'_> {
+        &self.channels[id.index()]
+    }
 }

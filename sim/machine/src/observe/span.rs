@@ -3,20 +3,9 @@
 use std::any::Any;
 use std::num::NonZeroU64;
 
-use crate::engine::Moment;
+use crate::Moment;
 use crate::program::Executed;
-use crate::{ChannelName, Direction, Notice, Time, Unit};
-
-/// Spans are numbered in the order in which they are observed, which is not the order of their times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SpanId(NonZeroU64);
-
-impl SpanId {
-    /// How many spans came before it.
-    pub fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
+use crate::{ChannelName, Direction, Notice, SpanId, Time, Unit};
 
 /// Where something happens. Only spans of `Launch`, and those that are a `Queue`, overlap on one track.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use tpusim_hlo::Metadata;
 
-use crate::{Direction, Latencies, Program, Time, Trip, Unit};
+use crate::{Direction, Latencies, OpTally, Program, Time, Trip};
 
 /// A view of a machine's totals so far.
 pub struct Tally<'a> {
@@ -197,21 +197,4 @@ pub struct TripTally {
     pub trip: Arc<Trip>,
     /// From the last send, which queues behind the others, to the arrival of the last reply; empty unless it is a round trip.
     pub latency: Latencies,
-}
-
-#[derive(Clone, Debug)]
-pub struct OpTally {
-    pub name: SmolStr,
-    pub opcode: &'static str,
-    pub source: Metadata,
-    pub bound: Unit,
-    /// For a transfer, its key; else empty.
-    pub key: SmolStr,
-    pub count: u64,
-    /// Of all its executions.
-    pub time: Time,
-    /// Of all its executions, and of what is fused with it. A multiply-add is two.
-    pub flops: f64,
-    /// What they read and write, without padding.
-    pub bytes_accessed: f64,
 }

@@ -3,21 +3,24 @@
 mod alike;
 mod assemble;
 mod executed;
+mod op_tally;
 mod step;
 mod trip;
 
 use std::sync::Arc;
 
 pub use executed::Executed;
+pub use op_tally::OpTally;
 use smol_str::SmolStr;
-pub(crate) use step::{Block, CollectiveSite, PlainLoop, Read, Site, Slot, Step};
+pub(crate) use step::{Block, CollectiveSite, PlainLoop, Read, Slot, Step};
 use tpusim_hlo::eval::Numerics;
 use tpusim_hlo::{ComputationId, InstrId, Instruction, Module, Result};
 use tpusim_tensor::Limit;
 pub use trip::{Port, Trip, find_trips};
 
 use crate::compile::Costs;
-use crate::{Compiled, Cost, HostCopy, Memory, OpTally, Padding, Time, Work};
+pub(crate) use crate::site::Site;
+use crate::{Compiled, Cost, HostCopy, Memory, Padding, Time, Work};
 
 type Needed<'a> = dyn Fn(ComputationId, InstrId) -> bool + 'a;
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tpusim_hlo::eval::{HotLoop, Plan};
-use tpusim_hlo::{ComputationId, InstrId};
 
+use crate::site::Site;
 use crate::{Cost, Time};
 
 /// An index into a core's values, which hold every computation's side by side.
@@ -16,12 +16,6 @@ pub(crate) type Slot = usize;
 pub(crate) struct Read {
     pub slot: Slot,
     pub last: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Site {
-    pub computation: ComputationId,
-    pub instruction: InstrId,
 }
 
 /// Since the call graph is flat, each computation has one place in the list of steps, and a core needs no stack.

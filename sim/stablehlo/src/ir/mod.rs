@@ -19,7 +19,6 @@ pub(crate) use self::dense::{Dense, Elements};
 pub(crate) use self::location::{Location, LocationId, Locations, Place};
 pub(crate) use self::sharding::{AxisRef, DimSharding, Mesh, MeshRef, Sharding, joined};
 pub(crate) use self::types::{Dim, Type};
-use crate::exported::Wrapper;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct ValueId(u32);
@@ -125,4 +124,16 @@ impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Program").finish_non_exhaustive()
     }
+}
+
+/// What `jax.export` says of a module.
+pub(crate) struct Wrapper {
+    /// In lower case. With several, the entry's first argument says which one runs it.
+    pub platforms: Vec<SmolStr>,
+    /// The way to each of the function's arguments, such as `args[0]['w']`.
+    pub arguments: Vec<SmolStr>,
+    /// Which of those the entry takes.
+    pub kept: Vec<usize>,
+    /// Whether the function gives a dictionary, somewhere in its result.
+    pub names_results: bool,
 }

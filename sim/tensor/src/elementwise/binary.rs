@@ -13,6 +13,7 @@ use crate::strided::copy_near;
 
 /// The loop of `op` on the wide form of `dtype`, if it is defined there.
 #[inline]
+#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
     let run: Loop = match (dtype.wide(), op) {
         (DType::F32, Power) => |out: &mut [u8], inputs: &Inputs<'_>, _| {

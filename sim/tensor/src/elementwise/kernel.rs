@@ -88,8 +88,8 @@ pub(crate) fn zip2_plainly<A: Pod, R: Pod>(out: &mut [u8], inputs: &Inputs<'_>, 
     let (few_a, few_b) = (spread(a), spread(b));
     let piece = if few_a.is_some() || few_b.is_some() { FEW } else { usize::MAX };
     for (index, out) in out.chunks_mut(piece).enumerate() {
-        let a = few_a.as_ref().map_or_else(|| &a[index * piece..], |few| few);
-        let b = few_b.as_ref().map_or_else(|| &b[index * piece..], |few| few);
+        let a = if let Some(few) = &few_a { few } else { &a[index * piece..] };
+        let b = if let Some(few) = &few_b { few } else { &b[index * piece..] };
         for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
             *out = f(a, b);
         }

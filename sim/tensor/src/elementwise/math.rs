@@ -167,7 +167,7 @@ pub(crate) fn ordinary_power(x: f32, y: f32) -> f32 {
     let r = (exponent - (shifted - WIDE_ROUNDER)) * LN_2;
     let series = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40_320.0];
     let value = f64::from_bits(polynomial(r, series).to_bits().wrapping_add(shifted.to_bits() << 52)) as f32;
-    let is_ordinary = (x >= f32::MIN_POSITIVE) & (x < f32::INFINITY) & ((exponent as f32).abs() < 126.0);
+    let is_ordinary = (f32::MIN_POSITIVE..f32::INFINITY).contains(&x) & ((exponent as f32).abs() < 126.0);
     if is_ordinary { value } else { f32::NAN }
 }
 

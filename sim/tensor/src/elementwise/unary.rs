@@ -49,6 +49,7 @@ pub(crate) fn kernel(op: UnaryOp, dtype: DType) -> Option<Kernel> {
 }
 
 #[inline(always)]
+#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 fn wave<const QUARTERS: u32>(out: &mut [u8], inputs: &Inputs<'_>, of_huge_angle: fn(f32, f32) -> f32) {
     zip1(
         out,

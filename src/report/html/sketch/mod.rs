@@ -123,11 +123,11 @@ impl Observer for Sketch {
                 self.standstill = None;
                 self.current.hbm.expect(core, live_bytes, buffers, needed_bytes);
             }
-            Notice::Aborting(machine) => {
-                self.standstill = Some(Standstill::of(machine));
-                self.current.is_given_up = machine.is_in_step();
+            Notice::Aborting(aftermath) => {
+                self.standstill = Some(Standstill::of(aftermath));
+                self.current.is_given_up = aftermath.is_in_step;
                 for core in Vec::from_iter(self.running.keys().copied()) {
-                    self.end_program(core, machine.latest());
+                    self.end_program(core, aftermath.tally.end);
                 }
             }
             _ => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use tpusim_machine::{Awaited, ChannelState, Machine, Time, Waiter};
+use tpusim_machine::{Aftermath, Awaited, ChannelState, Time, Waiter};
 
 use super::rows::MOST_CORES;
 use crate::report::Direction;
@@ -62,31 +62,31 @@ pub(super) enum Fate {
 }
 
 impl Standstill {
-    pub fn of(machine: &Machine) -> Standstill {
-        let waiters = Vec::from_iter(machine.waiters().into_iter().filter(|waiter| waiter.at.core < MOST_CORES));
+    pub fn of(aftermath: &Aftermath<'_>) -> Standstill {
+        let waiters = Vec::from_iter(aftermath.waiters.iter().filter(|waiter| waiter.at.core < MOST_CORES));
         let is_at_receive = |channel: &ChannelState<'_>| {
             waiters.iter().any(|waiter| matches!(waiter.awaited, Awaited::Reply(id) if id == channel.id))
         };
-        let programs = machine.tally().trips.iter().map(|it| (it.program, it.program_name.as_str())).collect();
-        let channels = || machine.channels().filter(|channel| channel.name.core < MOST_CORES);
+        let programs = aftermath.tally.trips.iter().map(|it| (it.program, it.program_name.as_str())).collect();
+        let channels = || aftermath.channels.iter().filter(|channel| channel.name.core < MOST_CORES);
         // The values that travel under one key share their fate.
         let mut seen = BTreeSet::new();
         let loose_ends = channels()
-            .filter_map(|channel| LooseEnd::of(&channel, is_at_receive(&channel), &programs))
+            .filter_map(|channel| LooseEnd::of(channel, is_at_receive(channel), &programs))
             .filter(|end| seen.insert((end.key.clone(), end.core, end.direction == Direction::ToHost)));
         Standstill {
             loose_ends: loose_ends.take(MOST_LOOSE_ENDS).collect(),
-            waits: waiters.iter().map(|waiter| Wait::of(waiter, machine)).collect(),
+            waits: waiters.iter().map(|waiter| Wait::of(waiter, aftermath)).collect(),
             keys: channels().map(|channel| channel.name.key.to_string()).collect(),
         }
     }
 }
 
 impl Wait {
-    fn of(waiter: &Waiter, machine: &Machine) -> Wait {
+    fn of(waiter: &Waiter, aftermath: &Aftermath<'_>) -> Wait {
         const ABSENT_NAMED: usize = 4;
         let (key, absent) = match &waiter.awaited {
-            Awaited::Reply(channel) => (Some(machine.channel(*channel).name.key.to_string()), &[][..]),
+            Awaited::Reply(channel) => (Some(aftermath.channel(*channel).name.key.to_string()), &[][..]),
             Awaited::Collective { absent } => (None, &absent[..]),
         };
         Wait {

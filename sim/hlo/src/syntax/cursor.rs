@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use tpusim_tensor::Dims;
 
-use crate::ir::{is_name_byte, is_name_start};
+use super::{is_name_byte, is_name_start};
 use crate::{Error, Result};
 
 /// How many characters of the line an error shows on each side of its place.
@@ -25,7 +25,7 @@ impl<'a> Cursor<'a> {
         Cursor { text, at: 0, end: text.len() }
     }
 
-    pub(super) fn rest(&self) -> &'a str {
+    pub(crate) fn rest(&self) -> &'a str {
         &self.text[self.at..self.end]
     }
 
@@ -50,13 +50,13 @@ impl<'a> Cursor<'a> {
     }
 
     /// The place of the next thing to read, for an error that is found later.
-    pub(super) fn here(&mut self) -> Cursor<'a> {
+    pub(crate) fn here(&mut self) -> Cursor<'a> {
         self.peek();
         *self
     }
 
     /// The text from here to where `later` stands.
-    pub(super) fn up_to(self, later: &Cursor) -> Cursor<'a> {
+    pub(crate) fn up_to(self, later: &Cursor) -> Cursor<'a> {
         Cursor { end: later.at, ..self }
     }
 
@@ -74,21 +74,21 @@ impl<'a> Cursor<'a> {
     }
 
     /// The longest run of ASCII bytes that `belongs` accepts; perhaps empty.
-    pub(super) fn run(&mut self, belongs: impl Fn(u8) -> bool) -> &'a str {
+    pub(crate) fn run(&mut self, belongs: impl Fn(u8) -> bool) -> &'a str {
         self.peek();
         let length = self.bytes().iter().position(|&byte| !belongs(byte)).unwrap_or(self.end - self.at);
         self.at += length;
         &self.text[self.at - length..self.at]
     }
 
-    pub(super) fn word(&mut self, what: &str) -> Result<&'a str> {
+    pub(crate) fn word(&mut self, what: &str) -> Result<&'a str> {
         match self.run(is_name_byte) {
             "" => Err(self.expected(what)),
             word => Ok(word),
         }
     }
 
-    pub(super) fn eat_word(&mut self, word: &str) -> bool {
+    pub(crate) fn eat_word(&mut self, word: &str) -> bool {
         let mut ahead = *self;
         let found = ahead.run(is_name_byte) == word;
         if found {
@@ -98,7 +98,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The name of an instruction or a computation, without its `%`.
-    pub(super) fn name(&mut self) -> Result<&'a str> {
+    pub(crate) fn name(&mut self) -> Result<&'a str> {
         self.eat("%");
         if self.peek().is_some_and(is_name_start) { self.word("a name") } else { Err(self.expected("a name")) }
     }
@@ -119,7 +119,7 @@ impl<'a> Cursor<'a> {
         meaning(self.run(is_name_byte)).ok_or_else(|| start.expected(choices))
     }
 
-    pub(super) fn boolean(&mut self) -> Result<bool> {
+    pub(crate) fn boolean(&mut self) -> Result<bool> {
         self.choice("`true` or `false`", |word| word.parse().ok())
     }
 
@@ -154,7 +154,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Calls `item` for each of the comma-separated things between the two `brackets`.
-    pub(super) fn each(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub(crate) fn each(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         let (open, close) = brackets.split_at(1);
         self.expect(open)?;
         if self.eat(close) {
@@ -179,7 +179,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// One or more things with `separator` between them, as in `3x3`.
-    pub(super) fn joined<T>(&mut self, separator: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(crate) fn joined<T>(&mut self, separator: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.eat(separator) {
             items.push(item(self)?);
@@ -212,7 +212,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Skips the rest of a bracket that is already open.
-    pub(super) fn skip_through(&mut self, close: &str) -> Result<()> {
+    pub(crate) fn skip_through(&mut self, close: &str) -> Result<()> {
         while !self.eat(close) {
             if !self.eat(",") {
                 self.skip_value()?;
@@ -221,7 +221,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    pub(super) fn expected(&self, what: impl Display) -> Error {
+    pub(crate) fn expected(&self, what: impl Display) -> Error {
         let mut place = *self;
         place.peek();
         let after = &self.text[place.at..];
@@ -234,7 +234,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// An error that gives the line and the column, and points into an excerpt of the line.
-    pub(super) fn error(&self, message: impl Display) -> Error {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
         error_in_text(self.text, self.at, message)
     }
 }

@@ -86,3 +86,7 @@ impl Payload {
             && self.dims().iter().zip(&expected.dims).enumerate().all(within)
     }
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ChannelId(u32);
+cranelift_entity::entity_impl!(ChannelId, "channel");

@@ -1,22 +1,17 @@
 //! Channels: the only place where a running core and the host meet. Each is first in, first out.
 
-mod name;
-
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use cranelift_entity::{PrimaryMap, entity_impl};
-pub use name::{ChannelName, Payload, Scope};
+use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 use tpusim_hlo::ArrayShape;
 
-use crate::engine::Moment;
-use crate::{ChannelTally, Direction, Latencies, Stages, Ticket, Time, Track, WhatIf};
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ChannelId(u32);
-entity_impl!(ChannelId, "channel");
+use crate::Moment;
+use crate::{
+    ChannelId, ChannelName, ChannelTally, Direction, History, Latencies, Payload, Stages, Ticket, Time, Track, WhatIf,
+};
 
 pub(crate) struct Message {
     pub payload: Payload,
@@ -48,15 +43,6 @@ pub(crate) struct Channel {
     /// The run pretends that its values take no time.
     pub is_free: bool,
     pub tally: usize,
-}
-
-/// What has passed a channel in this step: the evidence when something hangs.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct History {
-    pub sent: u64,
-    pub taken: u64,
-    pub last_sent: Option<Time>,
-    pub last_taken: Option<Time>,
 }
 
 #[derive(Default)]
