@@ -1,4 +1,4 @@
-//! The threads that kernels share. Work is cut by shape alone, so results are the same at any thread count.
+//! The threads that kernels share. Sums are cut by shape alone, so results are the same at any thread count.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

@@ -43,6 +43,21 @@ fn nor_does_sharing_the_work_among_threads() {
 }
 
 #[test]
+fn a_result_that_shares_a_loop_with_an_absent_value_is_still_computed() {
+    let module = module(
+        "ENTRY main {
+            count = f32[] parameter(0)
+            loss = f32[] parameter(1)
+            next = add(count, f32[] constant(1))
+            ROOT both = tuple(next, divide(loss, next))
+        }",
+    );
+    let arguments = vec![Value::Array(Tensor::scalar(2.0_f32)), Value::Absent];
+    let results = run_planned(&module, arguments, usize::MAX, Numerics::Exact).unwrap();
+    assert_eq!(results.leaves(), [Value::Array(Tensor::scalar(3.0_f32)), Value::Absent]);
+}
+
+#[test]
 fn a_product_that_is_only_read_transposed_is_the_same() {
     let text = "ENTRY main {
         a = f32[2,20,7] parameter(0)

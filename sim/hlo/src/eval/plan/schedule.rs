@@ -1,7 +1,7 @@
 //! From the graph to steps: what each computes, where that is stored, and when it is freed.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tpusim_tensor::elementwise::{self, Builder, Term};
 use tpusim_tensor::{DType, View};
@@ -9,7 +9,7 @@ use tpusim_tensor::{DType, View};
 use super::Site;
 use super::fusion::{FusedLoop, Fusion, fuse, strided};
 use super::graph::{Graph, Kind, NodeId};
-use super::steps::{Action, Input, Kernel, Location, Reduction, Step, Steps};
+use super::steps::{Action, Input, Kernel, Location, Reduction, SeveralResults, Step, Steps};
 use crate::eval::check_fits;
 use crate::eval::control::blame;
 use crate::{Result, Shape};
@@ -58,10 +58,7 @@ fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>
         (Kind::Elementwise(_) | Kind::Stream(_), _) => {
             let (fused, mut writer) = (&fusion.loops[&id], LoopWriter::new(graph));
             writer.add_members(fused)?;
-            let results = || std::iter::once(&id).chain(&fused.further_results);
-            let program = writer.builder.finish(&Vec::from_iter(results().map(|&it| writer.terms[&(it, None)])));
-            let dims = results().map(|&it| graph.dims_of(&graph.nodes[it])).collect();
-            (Action::Array(Kernel::Loop(Box::new(program), dims)), writer.inputs)
+            writer.finish(&Vec::from_iter(std::iter::once(id).chain(fused.further_results.iter().copied())))
         }
         (&Kind::Reduce { op, dims, axes }, Shape::Array(result)) => {
             let (fused, mut writer) = (&fusion.loops[&id], LoopWriter::new(graph));
@@ -87,7 +84,7 @@ fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>
         }
         _ => (Action::Evaluate, operands),
     };
-    if matches!(action, Action::Array(_)) {
+    if matches!(action, Action::Array(_) | Action::Several(_)) {
         check_fits(&instruction.shape)?;
     }
     let further_results = fusion.loops.get(&id).map(|fused| fused.further_results.clone()).unwrap_or_default();
@@ -117,6 +114,33 @@ impl<'a> LoopWriter<'a> {
             self.inputs.push(source);
             self.builder.input(dtype, view)
         })
+    }
+
+    fn finish(self, results: &[NodeId]) -> (Action, SmallVec<[NodeId; 4]>) {
+        let terms = Vec::from_iter(results.iter().map(|&id| self.terms[&(id, None)]));
+        let dims = |id: NodeId| self.graph.dims_of(&self.graph.nodes[id]);
+        if let &[only] = results {
+            return (Action::Array(Kernel::Loop(Box::new(self.builder.finish(&terms)), dims(only))), self.inputs);
+        }
+        let input_types = self.inputs.iter().map(|&id| self.dtype(id)).collect();
+        let results = results.iter().map(|&id| (dims(id), self.inputs_behind(id))).collect();
+        (
+            Action::Several(Box::new(SeveralResults { program: self.builder.finish(&terms), input_types, results })),
+            self.inputs,
+        )
+    }
+
+    /// The places among the inputs of those that a member follows from.
+    fn inputs_behind(&self, member: NodeId) -> Vec<usize> {
+        let (mut reached, mut pending) = (FxHashSet::default(), vec![member]);
+        while let Some(id) = pending.pop() {
+            if reached.insert(id) && !self.inputs.contains(&id) {
+                pending.extend(&self.graph.nodes[id].operands);
+            }
+        }
+        // A view that is stored for one member may be read in place by another.
+        reached.extend(Vec::from_iter(reached.iter().map(|&id| self.graph.viewed(id).0)));
+        (0..self.inputs.len()).filter(|&place| reached.contains(&self.inputs[place])).collect()
     }
 
     fn add_members(&mut self, fused: &FusedLoop) -> Result<()> {

@@ -28,7 +28,7 @@ pub(super) struct Step {
     pub action: Action,
     pub inputs: SmallVec<[Input; 4]>,
     pub output: Location,
-    /// Only a loop has any.
+    /// Only [`Action::Several`] has any.
     pub further_outputs: Vec<Location>,
     pub site: Site,
 }
@@ -41,18 +41,24 @@ pub(super) enum Action {
     /// Any instruction, as it stands.
     Evaluate,
     Array(Kernel),
+    Several(Box<SeveralResults>),
 }
 
 /// Work on arrays whose sizes are known in advance.
 pub(super) enum Kernel {
     Read(View),
-    /// With the dimensions of each result.
-    Loop(Box<Program>, SmallVec<[Dims; 1]>),
+    Loop(Box<Program>, Dims),
     Dot(Box<([View; 2], DotDims)>, DType),
     Reduce(Box<Reduction>),
-    ArgExtreme {
-        largest: bool,
-    },
+    ArgExtreme { largest: bool },
+}
+
+/// A loop with more than one result.
+pub(super) struct SeveralResults {
+    pub program: Program,
+    pub input_types: Vec<DType>,
+    /// Each one's dimensions, and the inputs that it follows from.
+    pub results: Vec<(Dims, Vec<usize>)>,
 }
 
 /// Its last input is the initial value.
@@ -93,7 +99,6 @@ impl Steps {
         let mut store = Store { slots, temporaries, constants: &self.constants };
         for step in &self.steps {
             let within = || &evaluator.computations[step.site.0];
-            let mut further = Vec::new();
             let value = match &step.action {
                 Action::Move => step.inputs.first().map(|&input| store.fetch(input)).unwrap_or_default(),
                 Action::Tuple => Value::Tuple(step.inputs.iter().map(|&input| store.fetch(input)).collect()),
@@ -104,44 +109,37 @@ impl Steps {
                     evaluator.instruction(within(), &within()[step.site.1], &mut operands)?
                 }
                 Action::Array(kernel) => {
-                    let value = kernel.run(&step.inputs, &store, &mut further);
-                    value.map_err(|error| blame(&within()[step.site.1], error))?
+                    kernel.run(&step.inputs, &store).map_err(|error| blame(&within()[step.site.1], error))?
+                }
+                Action::Several(several) => {
+                    let values =
+                        several.run(&step.inputs, &store).map_err(|error| blame(&within()[step.site.1], error))?;
+                    store.release(&step.inputs);
+                    let outputs = std::iter::once(&step.output).chain(&step.further_outputs);
+                    outputs.zip(values).for_each(|(&location, value)| store.set(location, value));
+                    continue;
                 }
             };
             if let Action::Part(_) | Action::Array(_) = step.action {
                 store.release(&step.inputs);
             }
             store.set(step.output, value);
-            for &location in step.further_outputs.iter().rev() {
-                store.set(location, further.pop().map_or(Value::Absent, Value::Array));
-            }
         }
         Ok(())
     }
 }
 
 impl Kernel {
-    /// Gives the first result, and leaves any others in `further`.
     #[inline]
-    fn run(&self, inputs: &[Input], store: &Store<'_>, further: &mut Vec<Tensor>) -> Result<Value> {
+    fn run(&self, inputs: &[Input], store: &Store<'_>) -> Result<Value> {
         let mut tensors: SmallVec<[&Tensor; 8]> = SmallVec::new();
-        for input in inputs {
-            match store.get(input.location) {
-                Value::Array(tensor) if tensor.len() == input.len => tensors.push(tensor),
-                Value::Array(_) => {
-                    return Err(Error::new("an operand is smaller than its shape, which has no bounds"));
-                }
-                _ => return Ok(Value::Absent),
-            }
+        for &input in inputs {
+            let Some(tensor) = store.tensor(input)? else { return Ok(Value::Absent) };
+            tensors.push(tensor);
         }
         Ok(Value::Array(match self {
             Kernel::Read(view) => tensors[0].read(view),
-            Kernel::Loop(program, dims) if let [dims] = &dims[..] => program.run_single(&tensors, dims)?,
-            Kernel::Loop(program, dims) => {
-                further
-                    .extend(program.run(&tensors, &dims[0])?.into_iter().zip(dims).map(|(x, dims)| x.reshaped(dims)));
-                further.remove(0)
-            }
+            Kernel::Loop(program, dims) => program.run_single(&tensors, dims)?,
             Kernel::Dot(dot, dtype) => {
                 let [lhs, rhs] = [0, 1].map(|side| Factor { tensor: tensors[side], view: &dot.0[side] });
                 product::dot(lhs, rhs, &dot.1, *dtype)
@@ -151,6 +149,26 @@ impl Kernel {
                 return Ok(Value::Tuple(reduce::arg_extreme(tensors[0], *largest).map(Value::Array).into()));
             }
         }))
+    }
+}
+
+impl SeveralResults {
+    /// A result is absent only if one of its own inputs is. Zeros stand in for those.
+    fn run(&self, inputs: &[Input], store: &Store<'_>) -> Result<Vec<Value>> {
+        let given: SmallVec<[Option<&Tensor>; 8]> = inputs.iter().map(|&it| store.tensor(it)).collect::<Result<_>>()?;
+        let is_known = |(_, reads): &(Dims, Vec<usize>)| reads.iter().all(|&input| given[input].is_some());
+        if !self.results.iter().any(is_known) {
+            return Ok(vec![Value::Absent; self.results.len()]);
+        }
+        let absent = (0..given.len()).filter(|&input| given[input].is_none());
+        let zeros = Vec::from_iter(absent.map(|input| Tensor::zeros(self.input_types[input], &[inputs[input].len])));
+        let mut zeros = zeros.iter();
+        let tensors: SmallVec<[&Tensor; 8]> =
+            given.iter().filter_map(|tensor| tensor.or_else(|| zeros.next())).collect();
+        let value = |(x, result): (Tensor, _)| {
+            if is_known(result) { Value::Array(x.reshaped(&result.0)) } else { Value::Absent }
+        };
+        Ok(self.program.run(&tensors, &self.results[0].0)?.into_iter().zip(&self.results).map(value).collect())
     }
 }
 
@@ -178,6 +196,16 @@ impl Store<'_> {
             Location::Slot(index) => &self.slots[index],
             Location::Temporary(index) => &self.temporaries[index],
             Location::Constant(index) => &self.constants[index],
+        }
+    }
+
+    /// `None` if it is absent.
+    #[inline(always)]
+    fn tensor(&self, input: Input) -> Result<Option<&Tensor>> {
+        match self.get(input.location) {
+            Value::Array(tensor) if tensor.len() == input.len => Ok(Some(tensor)),
+            Value::Array(_) => Err(Error::new("an operand is smaller than its shape, which has no bounds")),
+            _ => Ok(None),
         }
     }
 
