@@ -11,11 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from stopwatch import report, timed
 
 Program = tuple[Callable[..., Any], list[Any]]
-A = jax.Array
 rng = np.random.default_rng(0)
 
 
@@ -23,16 +22,16 @@ def normal(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     return (rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(shape[-1]))).astype(dtype)
 
 
-def norm(x: A) -> A:
+def norm(x: Array) -> Array:
     return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
 
 
-def descend(loss: Callable[..., A]) -> Callable[..., Any]:
+def descend(loss: Callable[..., Array]) -> Callable[..., Any]:
     return lambda weights, *batch: jax.tree.map(lambda w, g: w - 0.01 * g, weights, jax.grad(loss)(weights, *batch))
 
 
 def transformer(dtype: Any) -> Program:
-    def layer(x: A, w: dict[str, A]) -> tuple[A, None]:
+    def layer(x: Array, w: dict[str, Array]) -> tuple[Array, None]:
         q, k, v = jnp.split((norm(x) @ w["qkv"]).reshape(*x.shape[:2], 12, 64), 3, 2)
         x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ w["out"]
         return x + jax.nn.gelu(norm(x) @ w["up"]) @ w["down"], None
@@ -51,7 +50,7 @@ def transformer_bf16() -> Program:
 
 
 def convnet_training() -> Program:
-    def loss(kernels: list[A], x: A) -> A:
+    def loss(kernels: list[Array], x: Array) -> Array:
         for kernel in kernels:
             x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
             x = jax.nn.relu((x - x.mean((0, 1, 2))) * lax.rsqrt(x.var((0, 1, 2)) + 1e-5))
@@ -62,8 +61,8 @@ def convnet_training() -> Program:
 
 
 def decoding() -> Program:
-    def decode(w: dict[str, A], cache: A) -> Any:
-        def step(state: tuple[A, A], at: A) -> tuple[tuple[A, A], A]:
+    def decode(w: dict[str, Array], cache: Array) -> Any:
+        def step(state: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], Array]:
             token, cache = state
             x = w["table"][token]
             cache = cache.at[at].set(x @ w["key"])
@@ -78,8 +77,8 @@ def decoding() -> Program:
 
 
 def lstm_training() -> Program:
-    def loss(w: A, xs: A) -> A:
-        def cell(state: tuple[A, A], x: A) -> tuple[tuple[A, A], A]:
+    def loss(w: Array, xs: Array) -> Array:
+        def cell(state: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
             i, f, g, o = jnp.split(jnp.concatenate([x, state[0]], 1) @ w, 4, 1)
             c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
             return (jax.nn.sigmoid(o) * jnp.tanh(c), c), c
@@ -90,14 +89,14 @@ def lstm_training() -> Program:
 
 
 def embedding_training() -> Program:
-    def loss(table: A, ids: A) -> A:
+    def loss(table: Array, ids: Array) -> Array:
         return jnp.tanh(table[ids].sum(1)).sum()
 
     return descend(loss), [normal(100_000, 64), rng.integers(0, 100_000, (4096, 32), np.int32)]
 
 
 def adam_update() -> Program:
-    def update(w: A, m: A, v: A, g: A) -> tuple[A, A, A]:
+    def update(w: Array, m: Array, v: Array, g: Array) -> tuple[Array, Array, Array]:
         m, v = 0.9 * m + 0.1 * g, 0.99 * v * v + 0.01 * g * g
         return w - 1e-3 * m / (jnp.sqrt(v) + 1e-8), m, v
 
@@ -105,7 +104,7 @@ def adam_update() -> Program:
 
 
 def dropout_bits() -> Program:
-    def drop(x: A, seed: A) -> Any:
+    def drop(x: Array, seed: Array) -> Any:
         return jnp.where(jax.random.bernoulli(jax.random.key(seed), 0.9, x.shape), x, 0)
 
     return drop, [normal(2048, 2048), np.int32(3)]
@@ -116,7 +115,7 @@ def sampling_sort() -> Program:
 
 
 def scalar_loop() -> Program:
-    def pendulum(_: A, state: tuple[A, A]) -> tuple[A, A]:
+    def pendulum(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         speed = state[1] - 0.01 * jnp.sin(state[0])
         return state[0] + 0.01 * speed, speed
 
@@ -124,7 +123,7 @@ def scalar_loop() -> Program:
 
 
 def heat_stencil() -> Program:
-    def step(_: A, u: A) -> A:
+    def step(_: Array, u: Array) -> Array:
         around = jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0) + jnp.roll(u, 1, 1) + jnp.roll(u, -1, 1)
         return u + 0.1 * (around - 4 * u)
 
@@ -132,7 +131,7 @@ def heat_stencil() -> Program:
 
 
 def wave_stencil() -> Program:
-    def step(_: A, state: tuple[A, A]) -> tuple[A, A]:
+    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         old, u = state
         p = jnp.pad(u, 1)
         around = p[2:, 1:-1, 1:-1] + p[:-2, 1:-1, 1:-1] + p[1:-1, 2:, 1:-1] + p[1:-1, :-2, 1:-1]
@@ -142,14 +141,14 @@ def wave_stencil() -> Program:
 
 
 def jacobi_stencil() -> Program:
-    def step(_: A, u: A) -> A:
+    def step(_: Array, u: Array) -> Array:
         return u.at[1:-1, 1:-1].set(0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]))
 
     return lambda u: lax.fori_loop(0, 400, step, u), [normal(256, 256)]
 
 
 def graph_training() -> Program:
-    def loss(weights: list[A], x: A, senders: A, receivers: A) -> A:
+    def loss(weights: list[Array], x: Array, senders: Array, receivers: Array) -> Array:
         for weight in weights:
             scores = jnp.exp(jnp.tanh((x[senders] * x[receivers]).sum(1)))
             shares = scores / jax.ops.segment_sum(scores, receivers, len(x))[receivers]
@@ -161,10 +160,10 @@ def graph_training() -> Program:
 
 
 def metropolis_sampler() -> Program:
-    def energy(x: A) -> A:
+    def energy(x: Array) -> Array:
         return (x * x).sum() / 2 + jnp.cos(3 * x).sum()
 
-    def step(x: A, key: A) -> tuple[A, A]:
+    def step(x: Array, key: Array) -> tuple[Array, Array]:
         move, coin = jax.random.split(key)
         proposal = x + 0.3 * jax.random.normal(move, x.shape)
         x = jnp.where(jnp.log(jax.random.uniform(coin)) < energy(x) - energy(proposal), proposal, x)
@@ -174,8 +173,8 @@ def metropolis_sampler() -> Program:
 
 
 def langevin_sampler() -> Program:
-    def sample(weights: list[A], x: A, seed: A) -> Any:
-        def step(x: A, key: A) -> tuple[A, None]:
+    def sample(weights: list[Array], x: Array, seed: Array) -> Any:
+        def step(x: Array, key: Array) -> tuple[Array, None]:
             score = jax.nn.silu(x @ weights[0]) @ weights[1] - x
             return x + 0.01 * score + 0.14 * jax.random.normal(key, x.shape), None
 
@@ -185,7 +184,7 @@ def langevin_sampler() -> Program:
 
 
 def n_bodies() -> Program:
-    def step(_: A, state: tuple[A, A]) -> tuple[A, A]:
+    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         apart = state[0][None] - state[0][:, None]
         speed = state[1] + 0.01 * (apart * ((apart * apart).sum(2, keepdims=True) + 0.1) ** -1.5).sum(1)
         return state[0] + 0.01 * speed, speed
@@ -194,8 +193,8 @@ def n_bodies() -> Program:
 
 
 def k_means() -> Program:
-    def cluster(points: A) -> Any:
-        def step(_: A, centres: A) -> A:
+    def cluster(points: Array) -> Any:
+        def step(_: Array, centres: Array) -> Array:
             nearest = jnp.argmin((centres * centres).sum(1) - 2 * points @ centres.T, 1)
             counts = jnp.zeros(len(centres)).at[nearest].add(1.0)
             return jax.ops.segment_sum(points, nearest, len(centres)) / jnp.maximum(counts, 1)[:, None]
@@ -206,8 +205,8 @@ def k_means() -> Program:
 
 
 def kalman_filter() -> Program:
-    def smooth(model: A, readings: A) -> Any:
-        def step(state: tuple[A, A], reading: A) -> tuple[tuple[A, A], A]:
+    def smooth(model: Array, readings: Array) -> Any:
+        def step(state: tuple[Array, Array], reading: Array) -> tuple[tuple[Array, Array], Array]:
             mean, spread = model @ state[0], model @ state[1] @ model.T + 0.1 * jnp.eye(4)
             gain = spread[:, 0] / (spread[0, 0] + 1)
             mean += gain * (reading - mean[0])

@@ -101,9 +101,9 @@ const FLAGS: &[Flag] = {
             "Where ops such as summary writers may write [default: nowhere]"),
         flag(Out, (kind::OUTPUTS, "Files"), One("FILE.npz"), "Write the outputs"),
         flag(Json, files, One("FILE"), "Write the report; with -, it is alone on standard output"),
-        flag(Xprof, files, One("DIR"), "Add a profile to this folder, for `xprof DIR` or TensorBoard"),
         flag(Trace, files, One("FILE"), "Write a trace for ui.perfetto.dev; after a fault, up to the fault"),
         flag(Html, files, One("FILE"), "Write a one-page report with a timeline; after a fault, with its explanation"),
+        flag(Xprof, files, One("DIR"), "Add a profile to this folder, for `xprof DIR` or TensorBoard"),
 
         flag(MaxTime, (kind::SIMULATION, "Limits"), One("TIME"),
             "Stop after this much real time, such as 30s, and report the run so far"),
