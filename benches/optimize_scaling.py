@@ -6,7 +6,6 @@ It is linear if ten times the regions take at most 15 times as long. The times a
 work on the machine counts for little.
 """
 
-import argparse
 import json
 import resource
 import subprocess
@@ -14,6 +13,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+import scaling
 
 MAX_RATIO = 15
 START = (
@@ -79,19 +80,12 @@ def measure(tpusim: Path, link: Callable[[int], str], regions: int, folder: Path
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", type=Path, default=Path("target/release/tpusim"))
-    parser.add_argument("--largest", type=int, default=10_000, help="regions in the largest model")
-    parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
-    args = parser.parse_args()
-    if unknown := set(args.kinds) - set(KINDS):
-        parser.error(f"no such kind: {', '.join(sorted(unknown))}")
-    sizes = [args.largest // 100, args.largest // 10, args.largest]
+    tpusim, kinds, sizes = scaling.arguments(__doc__, KINDS, 10_000, "regions in the largest model")
     print(f"{'regions':12}" + "".join(f"{size:>11,}" for size in sizes) + "   ratios      step")
     worst = 0.0
-    for kind in args.kinds or KINDS:
+    for kind in kinds:
         with tempfile.TemporaryDirectory() as folder:
-            times, gains = zip(*(measure(args.bin, KINDS[kind], size, Path(folder)) for size in sizes), strict=True)
+            times, gains = zip(*(measure(tpusim, KINDS[kind], size, Path(folder)) for size in sizes), strict=True)
         ratios = [times[1] / times[0], times[2] / times[1]]
         worst = max(worst, *ratios)
         columns = "".join(f"{taken:>9.2f} s" for taken in times)

@@ -6,7 +6,6 @@ Passes are linear if ten times the nodes take at most 13 times as long. The scri
 graph as text, and has tpusim convert that to the binary file that is timed.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import scaling
 from chains import KINDS, Link, chain
 
 MAX_RATIO = 13
@@ -46,19 +46,12 @@ def seconds(tpusim: Path, link: Link, sizes: list[int], folder: Path) -> list[fl
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", type=Path, default=Path("target/release/tpusim"))
-    parser.add_argument("--largest", type=int, default=1_000_000, help="nodes in the largest graph")
-    parser.add_argument("kinds", nargs="*", metavar="KIND", help=", ".join(KINDS))
-    args = parser.parse_args()
-    if unknown := set(args.kinds) - set(KINDS):
-        parser.error(f"no such kind: {', '.join(sorted(unknown))}")
-    sizes = [args.largest // 100, args.largest // 10, args.largest]
+    tpusim, kinds, sizes = scaling.arguments(__doc__, KINDS, 1_000_000, "nodes in the largest graph")
     print(f"{'nodes':16}" + "".join(f"{size:>12,}" for size in sizes) + "   ratios")
     worst = 0.0
-    for kind in args.kinds or KINDS:
+    for kind in kinds:
         with tempfile.TemporaryDirectory() as folder:
-            times = seconds(args.bin, KINDS[kind], sizes, Path(folder))
+            times = seconds(tpusim, KINDS[kind], sizes, Path(folder))
         ratios = [times[1] / times[0], times[2] / times[1]]
         worst = max(worst, *ratios)
         columns = "".join(f"{taken:>10.3f} s" for taken in times)
