@@ -56,9 +56,8 @@ impl Follower {
     }
 
     pub fn next(&mut self, branch: usize) -> usize {
-        let (run, used) = self.places[branch];
-        let (way, repeats) = self.choices.runs[branch][run];
-        self.places[branch] = if used + 1 == repeats { (run + 1, 0) } else { (run, used + 1) };
+        let (way, _) = self.choices.runs[branch][self.places[branch].0];
+        self.skip(branch, way, 1);
         way
     }
 
