@@ -42,6 +42,7 @@ pub(crate) struct Pass {
     pub run: fn(&mut Program, &PassOptions) -> Result<Notes>,
 }
 
+pub(crate) const MARK_OUTSIDE: &str = "mark-outside";
 pub(crate) const EXTRACT_OUTSIDE: &str = "extract-outside";
 pub(crate) const REPLICATE: &str = "replicate";
 
@@ -53,7 +54,7 @@ pub(crate) const PASSES: &[Pass] = &[
         run: parallel_concat::run,
     },
     Pass {
-        name: "mark-outside",
+        name: MARK_OUTSIDE,
         about: "under soft placement, make a region of each op that a TPU can't run",
         run: mark_outside::run,
     },
@@ -97,7 +98,7 @@ pub(crate) const PASSES: &[Pass] = &[
 ];
 
 /// The passes that a model can be run without.
-const OPTIONAL: &[&str] = &["parallel-concat", "mark-outside", "isolate-calls", "head-tail", "place"];
+const OPTIONAL: &[&str] = &["parallel-concat", MARK_OUTSIDE, "isolate-calls", "head-tail", "place"];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PassOptions {

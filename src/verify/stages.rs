@@ -14,7 +14,7 @@ use crate::format::{Loaded, SavedGraph};
 use crate::graph::{ChangeWatch, Program};
 use crate::passes::FLATTEN;
 use crate::plan::ForeignOps;
-use crate::rewrite::{self, EXTRACT_OUTSIDE, Pass, REPLICATE};
+use crate::rewrite::{self, EXTRACT_OUTSIDE, MARK_OUTSIDE, Pass, REPLICATE};
 use crate::run::{GraphJob, HloJob, Interface, Job, Workload};
 use crate::{Numerics, Options, Result};
 
@@ -78,7 +78,10 @@ impl Lineup {
             }
             _ => bail!("one model is a TensorFlow graph and the other is HLO; their inputs and outputs don't match"),
         };
-        let first = own.map_err(|error| error.within("the first model"))?.stages.swap_remove(0);
+        let mut own = own.map_err(|error| error.within("the first model"))?.stages;
+        // Its bridge may lose a call's mark, and a TPU then ignores the assertions in that call.
+        let as_marked = own.iter().position(|stage| stage.name == MARK_OUTSIDE && stage.method == Method::Interpreted);
+        let first = own.swap_remove(as_marked.unwrap_or(0));
         let job = Rc::new(Job::prepare(other, &options).map_err(|error| error.within("the second model"))?);
         let second = Stage { name: "the second model".into(), method: Method::Simulated, job, module: None };
         let stages = vec![Stage { name: "the first model".into(), ..first }, second];
