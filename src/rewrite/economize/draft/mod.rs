@@ -30,7 +30,7 @@ use super::{Site, Terms};
 use crate::graph::{Function, Library, Name, Program, callees_first, functions_of, marks, verify};
 use crate::rewrite::edit::OrderedMap;
 use crate::rewrite::host_graphs::edit_host_graphs;
-use crate::rewrite::{PassOptions, mark_outside};
+use crate::rewrite::{MARK_OUTSIDE, PassOptions, mark_outside};
 use crate::{Limits, Result};
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl Draft {
     /// Also gives a sentence on each cluster that is left as it is.
     pub fn open(program: &Program, options: &PassOptions, usage: &Usage, terms: Terms) -> Result<(Draft, Vec<String>)> {
         let mut program = program.clone();
-        if !options.skipped.iter().any(|name| name == "mark-outside") {
+        if !options.skipped.iter().any(|name| name == MARK_OUTSIDE) {
             mark_outside::run(&mut program, options)?;
         }
         let mut shop = Shop { next_number: highest_number(&program), functions: Vec::new() };
@@ -90,7 +90,7 @@ impl Draft {
         let Origin { outlines, terms, limits, .. } = &*self.origin;
         let mut surveyor =
             Surveyor { library: self.library.clone(), analysis: Analysis::new(), terms: *terms, limits: *limits };
-        let scopes = outlines.iter().map(|it| surveyor.scope(&it.function, &it.args, it.bridge, true));
+        let scopes = outlines.iter().map(|it| surveyor.cluster(&it.function, &it.args, it.bridge));
         scopes.collect::<Result<_>>().map(Survey)
     }
 

@@ -43,8 +43,9 @@ impl<'s> Hoist<'s> {
             condition.all_effects().is_repeatable() && condition.and_within().iter().all(|it| it.regions.is_empty());
         let follows_host =
             inner.forwards(|it, set| inner.is_host_work(it) || inner.node(it).sources().any(|it| set.contains(it)));
-        let guardable = invariant_work(scope, id, inner, |it, is_on_host| {
-            if is_on_host { can_guard } else { !follows_host.contains(it) && !inner.may_fail(it) }
+        let guardable = invariant_work(scope, id, inner, |it, is_on_host| match is_on_host {
+            true => can_guard && !inner.takes_contended_variable(it),
+            false => !follows_host.contains(it) && !inner.may_fail(it),
         });
         let has_sizes =
             inner.outputs_of(&guardable).iter().all(|&it| !inner.is_host_work(it.node) || inner.dims(it).is_some());

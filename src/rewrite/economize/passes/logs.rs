@@ -23,8 +23,8 @@ pub(super) struct Logs<'s> {
 impl<'s> Logs<'s> {
     /// Of one of a holder's functions, if they can run later than the function. A check can't: it would stop nothing.
     pub fn of(outer: &Scope, holder: NodeId, scope: &'s Scope) -> Option<Logs<'s>> {
-        let one_way =
-            scope.backwards(|id, set| scope.is_host_work(id) && scope.consumers.nodes(id).all(|it| set.contains(it)));
+        let can_leave = |id| scope.is_host_work(id) && !scope.takes_contended_variable(id);
+        let one_way = scope.backwards(|id, set| can_leave(id) && scope.consumers.nodes(id).all(|it| set.contains(it)));
         let nodes = scope.listed(&one_way);
         let effects = Effects::sum(nodes.iter().map(|&id| scope.effects(id)));
         let (mut passed, mut computed, mut constants) = (Vec::new(), Vec::new(), Vec::new());

@@ -74,10 +74,27 @@ pub(super) struct Scope {
     /// Of each loop among those: the slots that it hands on unchanged.
     unchanged: FxHashMap<NodeId, FxHashSet<usize>>,
     arg_numbers: FxHashMap<NodeId, usize>,
+    /// For each argument, whether it is a variable that a core works on and the regions use too.
+    contended: Vec<bool>,
+}
+
+/// Where a function runs.
+struct Place {
+    bridge: Bridge,
+    is_outermost: bool,
+    contended: Vec<bool>,
 }
 
 impl Surveyor {
-    pub fn scope(&mut self, name: &Name, args: &KnownArguments, bridge: Bridge, is_outermost: bool) -> Result<Scope> {
+    pub fn cluster(&mut self, name: &Name, args: &KnownArguments, bridge: Bridge) -> Result<Scope> {
+        self.analysis.study(name, &self.library);
+        let uses = self.analysis.summaries.get(name).into_iter().flat_map(|summary| &summary.uses);
+        let contended = uses.map(|variable| variable.is_contended()).collect();
+        self.scope(name, args, Place { bridge, is_outermost: true, contended })
+    }
+
+    fn scope(&mut self, name: &Name, args: &KnownArguments, place: Place) -> Result<Scope> {
+        let Place { bridge, is_outermost, contended } = place;
         let (function, library) = (self.library[name].clone(), self.library.clone());
         let (graph, effects) = (&function.body, self.analysis.within(&function, &library));
         let arg_numbers: FxHashMap<NodeId, usize> = function.args.iter().copied().zip(0..).collect();
@@ -96,7 +113,7 @@ impl Surveyor {
         #[rustfmt::skip]
         let mut scope = Scope {
             function, library, terms, bridge, is_outermost, order, consumers, regions, head, tail, limits, effects,
-            stateful, certain, sampled, inner, unchanged, arg_numbers,
+            stateful, certain, sampled, inner, unchanged, arg_numbers, contended,
         };
         scope.find_ends_and_regions();
         for id in scope.order.clone() {
@@ -119,7 +136,13 @@ impl Surveyor {
             node.inputs.iter().enumerate().skip(callees.kind.first_argument()).map(argument).collect()
         };
         let args = KnownArguments { certain: known(&scope.certain), sampled: scope.sampled.as_ref().map(known) };
-        let inner = callees.functions.iter().map(|callee| self.scope(&callee.name, &args, scope.bridge, false));
+        let passed = &node.inputs[callees.kind.first_argument()..];
+        let place = || Place {
+            bridge: scope.bridge,
+            is_outermost: false,
+            contended: passed.iter().map(|&input| scope.is_contended(input)).collect(),
+        };
+        let inner = callees.functions.iter().map(|callee| self.scope(&callee.name, &args, place()));
         let inner = inner.collect::<Result<_>>()?;
         scope.inner.insert(id, inner);
         scope.unchanged.insert(id, unchanged);
@@ -144,6 +167,16 @@ impl Scope {
     /// Whether it is in a region, and is more than a constant.
     pub fn is_host_work(&self, id: NodeId) -> bool {
         self.is_on_host(id) && self.node(id).op != "Const"
+    }
+
+    /// Whether it takes a variable that stays on the device. Extraction then gives the op back to the device, which
+    /// it can't do from within the host's own control flow.
+    pub fn takes_contended_variable(&self, id: NodeId) -> bool {
+        self.node(id).inputs.iter().any(|&input| self.is_contended(input))
+    }
+
+    fn is_contended(&self, value: Output) -> bool {
+        self.arg_number(value).is_some_and(|number| self.contended.get(number) == Some(&true))
     }
 
     pub fn is_at_an_end(&self, id: NodeId) -> bool {
