@@ -1,5 +1,5 @@
-//! The general case. A block of each operand stays in the second cache, a panel of the right one in the first, and a
-//! strip of sums in registers.
+//! The general case. A block of the right operand stays in the second cache, a strip of the left one in the first,
+//! and the sums of that strip with one panel of the block in registers.
 
 use std::cell::Cell;
 
@@ -14,7 +14,7 @@ const BLOCK_COLUMNS: usize = 128;
 /// Six rows of sums, one row of a panel and one factor fill the vector registers.
 const STRIP_ROWS: usize = 6;
 /// Steps of depth that share one round of index arithmetic.
-const UNROLLED: usize = 4;
+const UNROLLED: usize = 2;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -41,40 +41,36 @@ pub(crate) fn multiply<S: Simd, const VECTORS: usize>(simd: S, product: Product<
             let (panels, _) = cast_slice::<_, S::f32s>(&lines).as_chunks::<VECTORS>();
             let next = if left + BLOCK_COLUMNS < rhs.columns { [top, left + BLOCK_COLUMNS] } else { [top + depth, 0] };
             let mut next =
-                (next[0] < rhs.rows).then(|| Prefetcher::new(rhs.block(next, [depth, BLOCK_COLUMNS]), steps));
-            for (column, panel) in (left..left + block.columns).step_by(width).zip(panels.chunks(block.rows)) {
-                let mut row = 0;
-                while row < lhs.rows {
-                    if let Some(next) = &mut next {
-                        next.step();
-                    }
-                    let strip = Strip { lhs, row, panel, column, accumulate: accumulate || top > 0 };
-                    // A lone row or two can't keep the multipliers busy, so seven or eight are split evenly.
-                    row += match lhs.rows - row {
-                        1 => strip.run::<1>(simd, out),
-                        2 => strip.run::<2>(simd, out),
-                        3 => strip.run::<3>(simd, out),
-                        4 | 7 | 8 => strip.run::<4>(simd, out),
-                        5 => strip.run::<5>(simd, out),
-                        _ => strip.run::<STRIP_ROWS>(simd, out),
-                    };
-                }
+                Prefetcher::new((next[0] < rhs.rows).then(|| rhs.block(next, [depth, BLOCK_COLUMNS])), steps);
+            let (panels, mut row) = (&panels[..block.rows * block.columns.div_ceil(width)], 0);
+            while row < lhs.rows {
+                let strip = Strip { lhs, row, panels, left, accumulate: accumulate || top > 0, next: &mut next };
+                // A lone row or two can't keep the multipliers busy, so seven or eight are split evenly.
+                row += match lhs.rows - row {
+                    1 => strip.run::<1>(simd, out),
+                    2 => strip.run::<2>(simd, out),
+                    3 => strip.run::<3>(simd, out),
+                    4 | 7 | 8 => strip.run::<4>(simd, out),
+                    5 => strip.run::<5>(simd, out),
+                    _ => strip.run::<STRIP_ROWS>(simd, out),
+                };
             }
         }
     }
     PANELS.set(lines);
 }
 
-/// A few rows of `lhs` from `row` on, times a panel that starts at `column` of the result.
-struct Strip<'a, S: Simd, const VECTORS: usize> {
+/// A few rows of `lhs` from `row` on, times the panels of a block that starts at column `left` of the result.
+struct Strip<'a, 'b, S: Simd, const VECTORS: usize> {
     lhs: Matrix<'a>,
     row: usize,
-    panel: &'a [[S::f32s; VECTORS]],
-    column: usize,
+    panels: &'a [[S::f32s; VECTORS]],
+    left: usize,
     accumulate: bool,
+    next: &'a mut Prefetcher<'b>,
 }
 
-impl<S: Simd, const VECTORS: usize> Strip<'_, S, VECTORS> {
+impl<S: Simd, const VECTORS: usize> Strip<'_, '_, S, VECTORS> {
     /// Returns `ROWS`. The sums just fit the registers, and within a larger function the compiler spills them.
     #[inline(never)]
     fn run<const ROWS: usize>(self, simd: S, out: &mut [&mut [f32]]) -> usize {
@@ -82,42 +78,50 @@ impl<S: Simd, const VECTORS: usize> Strip<'_, S, VECTORS> {
             simd,
             #[inline(always)]
             || {
-                let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
-                let done = self.add::<ROWS, UNROLLED>(simd, &mut sums, 0);
-                self.add::<ROWS, 1>(simd, &mut sums, done);
-                for (out, sums) in out[self.row..][..ROWS].iter_mut().zip(sums) {
-                    store(simd, &mut out[self.column..], sums, self.accumulate);
+                let (depth, mut rows) = (self.lhs.columns, [&[][..]; ROWS]);
+                for (offset, row) in rows.iter_mut().enumerate() {
+                    *row = self.lhs.row(self.row + offset);
+                }
+                for (index, panel) in self.panels.chunks_exact(depth).enumerate() {
+                    self.next.step();
+                    let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
+                    let done = add::<S, VECTORS, ROWS, UNROLLED>(simd, &mut sums, rows, panel, 0);
+                    add::<S, VECTORS, ROWS, 1>(simd, &mut sums, rows, panel, done);
+                    for (out, sums) in out[self.row..][..ROWS].iter_mut().zip(sums) {
+                        store(simd, &mut out[self.left + index * VECTORS * S::F32_LANES..], sums, self.accumulate);
+                    }
                 }
             },
         );
         ROWS
     }
+}
 
-    /// Adds the products from depth `start` on, `STEPS` at a time, and returns how many it took.
-    #[inline(always)]
-    fn add<const ROWS: usize, const STEPS: usize>(
-        &self,
-        simd: S,
-        sums: &mut [[S::f32s; VECTORS]; ROWS],
-        start: usize,
-    ) -> usize {
-        let (panel, _) = self.panel[start..].as_chunks::<STEPS>();
-        let mut factors = [&[][..]; ROWS];
-        for (offset, factors) in factors.iter_mut().enumerate() {
-            *factors = &self.lhs.row(self.row + offset)[start..].as_chunks::<STEPS>().0[..panel.len()];
-        }
-        for (chunk, vectors) in panel.iter().enumerate() {
-            for (step, vectors) in vectors.iter().enumerate() {
-                for (sums, factors) in sums.iter_mut().zip(&factors) {
-                    let factor = simd.splat_f32s(factors[chunk][step]);
-                    for (sum, &vector) in sums.iter_mut().zip(vectors) {
-                        *sum = simd.mul_add_e_f32s(factor, vector, *sum);
-                    }
+/// Adds the products from depth `start` on, `STEPS` at a time, and returns how many it took.
+#[inline(always)]
+fn add<S: Simd, const VECTORS: usize, const ROWS: usize, const STEPS: usize>(
+    simd: S,
+    sums: &mut [[S::f32s; VECTORS]; ROWS],
+    rows: [&[f32]; ROWS],
+    panel: &[[S::f32s; VECTORS]],
+    start: usize,
+) -> usize {
+    let (panel, _) = panel[start..].as_chunks::<STEPS>();
+    let mut factors = [&[][..]; ROWS];
+    for (factors, row) in factors.iter_mut().zip(rows) {
+        *factors = &row[start..].as_chunks::<STEPS>().0[..panel.len()];
+    }
+    for (chunk, vectors) in panel.iter().enumerate() {
+        for (step, vectors) in vectors.iter().enumerate() {
+            for (sums, factors) in sums.iter_mut().zip(&factors) {
+                let factor = simd.splat_f32s(factors[chunk][step]);
+                for (sum, &vector) in sums.iter_mut().zip(vectors) {
+                    *sum = simd.mul_add_e_f32s(factor, vector, *sum);
                 }
             }
         }
-        panel.len() * STEPS
     }
+    panel.len() * STEPS
 }
 
 /// The bound makes the closure a plain `FnOnce`, which is sure to be inlined where the vectors are enabled.

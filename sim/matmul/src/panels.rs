@@ -36,7 +36,8 @@ pub(crate) struct Prefetcher<'a> {
 }
 
 impl<'a> Prefetcher<'a> {
-    pub fn new(block: Matrix<'a>, steps: usize) -> Prefetcher<'a> {
+    pub fn new(block: Option<Matrix<'a>>, steps: usize) -> Prefetcher<'a> {
+        let block = block.unwrap_or(Matrix { values: &[], rows: 0, columns: 0, row_stride: 0, column_stride: 1 });
         let block = if block.has_dense_rows() { block } else { block.transposed() };
         let next_row = if block.has_dense_rows() { 0 } else { block.rows };
         Prefetcher { block, next_row, rows_at_once: block.rows.div_ceil(steps) }
