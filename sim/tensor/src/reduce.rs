@@ -58,27 +58,34 @@ pub fn arg_extreme(x: &Tensor, largest: bool) -> [Tensor; 2] {
     let (mut values, mut indices) = (Tensor::blank(DType::F32, dims), Tensor::blank(DType::S32, dims));
     let per_task = TASK_ELEMENTS.div_ceil(len);
     let results =
-        values.as_mut_slice::<f32>().chunks_mut(per_task).zip(indices.as_mut_slice::<i32>().chunks_mut(per_task));
-    // Integers that rise towards the winner can be compared in any order, and so in vectors.
-    let flip = if largest { 0 } else { -1 };
-    let rank = |x: f32| {
-        let (size, sign) = (x.abs().to_bits() as i32, x.to_bits() as i32 >> 31 ^ flip);
-        if size > f32::INFINITY.to_bits() as i32 { i32::MAX } else { (size ^ sign) - sign }
-    };
-    parallel::for_each(results.zip(x.as_slice::<f32>().chunks(per_task * len)), |((values, indices), lines)| {
+        values.as_mut_slice::<i32>().chunks_mut(per_task).zip(indices.as_mut_slice::<i32>().chunks_mut(per_task));
+    parallel::for_each(results.zip(x.as_slice::<i32>().chunks(per_task * len)), |((values, indices), lines)| {
         vectorized!(for ((value, index), line) in values.iter_mut().zip(indices).zip(lines.chunks_exact(len)) {
-            let (mut best, mut left, mut from_end) = (i32::MIN, len as i32, 0);
-            for &x in line {
-                best = best.max(rank(x));
-            }
-            for &x in line {
-                from_end = from_end.max(left & -i32::from(rank(x) == best));
-                left -= 1;
-            }
-            (*value, *index) = (line[len - from_end as usize], len as i32 - from_end);
+            let winner = find_winner(line, largest);
+            (*value, *index) = (line[winner], winner as i32);
         });
     });
     [values, indices]
+}
+
+/// Of the bits of floats. Integers that rise towards the winner can be compared in any order, and so in vectors.
+#[inline(always)]
+fn find_winner(line: &[i32], largest: bool) -> usize {
+    #[inline(always)]
+    fn rank(bits: i32, flip: i32) -> i32 {
+        let (size, sign) = (bits & i32::MAX, bits >> 31 ^ flip);
+        let if_nan = (f32::INFINITY.to_bits() as i32 - size) >> 31;
+        ((size ^ sign) - sign).max(if_nan ^ i32::MIN)
+    }
+    let (flip, mut best, mut left, mut from_end) = (i32::from(largest) - 1, i32::MIN, line.len() as i32, 0);
+    for &bits in line {
+        best = best.max(rank(bits, flip));
+    }
+    for &bits in line {
+        from_end = from_end.max(left & -i32::from(rank(bits, flip) == best));
+        left -= 1;
+    }
+    line.len() - from_end as usize
 }
 
 /// The sum over `axes`.

@@ -16,7 +16,7 @@ pub enum Stream {
     },
     /// So many elements of each part in turn, again and again. None gives 0.
     Joined(Vec<(usize, Stream)>),
-    /// The rows of tensor 0 that the `s32` elements of tensor 1 name. An index beyond the rows is moved back in.
+    /// The rows of tensor 0 that the `s32` or `u32` elements of tensor 1 name. An index beyond the rows is moved back in.
     Picked {
         rows: usize,
         row_len: usize,
@@ -68,7 +68,22 @@ impl Stream {
 pub(crate) enum Cursor<'a> {
     Viewed(Lines<'a>),
     Joined { parts: Vec<(usize, Cursor<'a>)>, part: usize, done: usize },
-    Picked { table: &'a [u8], indices: &'a [i32], rows: usize, row_len: usize, done: usize },
+    Picked { table: &'a [u8], indices: &'a [i32], rows: Rows, row_len: usize, done: usize },
+}
+
+/// The rows that an index may name.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    /// No index is below it: 0, unless it is unsigned and only looks negative.
+    least: i32,
+    last: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn nearest(self, index: i32) -> usize {
+        (index.max(self.least) as u32 as usize).min(self.last)
+    }
 }
 
 impl<'a> Cursor<'a> {
@@ -90,6 +105,7 @@ impl<'a> Cursor<'a> {
             }
             Stream::Picked { rows, row_len } => {
                 let indices = &tensors[1].as_slice()[start / row_len..];
+                let rows = Rows { least: if tensors[1].dtype().is_signed() { 0 } else { i32::MIN }, last: rows - 1 };
                 Cursor::Picked { table: tensors[0].bytes(), indices, rows, row_len, done: start % row_len }
             }
         }
@@ -121,16 +137,15 @@ impl<'a> Cursor<'a> {
                 }
             }
             Cursor::Picked { table, indices, rows, row_len, done } => {
-                let (table, last): (&[T], _) = (cast_slice(table), *rows - 1);
-                let row = |index: i32| (index.max(0) as usize).min(last);
+                let (table, rows): (&[T], _) = (cast_slice(table), *rows);
                 if *row_len == 1 {
-                    target.iter_mut().zip(*indices).for_each(|(to, &index)| *to = table[row(index)]);
+                    target.iter_mut().zip(*indices).for_each(|(to, &index)| *to = table[rows.nearest(index)]);
                     *indices = &indices[target.len()..];
                     return;
                 }
                 while !target.is_empty() {
                     let piece = take(&mut target, *row_len - *done);
-                    copy_line(piece, table, row(indices[0]) * *row_len + *done, 1);
+                    copy_line(piece, table, rows.nearest(indices[0]) * *row_len + *done, 1);
                     *done += piece.len();
                     if done == row_len {
                         (*indices, *done) = (&indices[1..], 0);

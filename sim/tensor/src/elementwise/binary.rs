@@ -97,11 +97,11 @@ bit_loops!(bits64, u64, i64);
 
 /// Division by zero gives all ones, and leaves the dividend as the remainder.
 macro_rules! integer_loops {
-    ($name:ident, $T:ty, $Double:ty, $power:path) => {
+    ($name:ident, $T:ty, $Double:ty, $power:path, $quotient:expr $(, $wide:ident)?) => {
         fn $name(op: BinaryOp) -> Option<Loop> {
             Some(match op {
-                Divide => each!(|a, b: $T| if b == 0 { !0 } else { a.wrapping_div(b) }),
-                Remainder => each!(|a, b: $T| if b == 0 { a } else { a.wrapping_rem(b) }),
+                Divide => each!($($wide)? |a, b: $T| if b == 0 { !0 } else { $quotient(a, b) }),
+                Remainder => each!($($wide)? |a, b: $T| if b == 0 { a } else { a.wrapping_sub(b.wrapping_mul($quotient(a, b))) }),
                 Maximum => each!(wide |a, b: $T| a.max(b)),
                 Minimum => each!(wide |a, b: $T| a.min(b)),
                 MulHi => each!(|a, b: $T; p| ((<$Double>::from(a) * <$Double>::from(b)) >> p.dtype.bits()) as $T),
@@ -111,10 +111,19 @@ macro_rules! integer_loops {
         }
     };
 }
-integer_loops!(signed32, i32, i64, math::signed_power);
-integer_loops!(signed64, i64, i128, math::signed_power);
-integer_loops!(unsigned32, u32, u64, math::wrapping_power);
-integer_loops!(unsigned64, u64, u128, math::wrapping_power);
+integer_loops!(signed32, i32, i64, math::signed_power, |a, b| quotient(a, b) as i32, wide);
+integer_loops!(signed64, i64, i128, math::signed_power, i64::wrapping_div);
+integer_loops!(unsigned32, u32, u64, math::wrapping_power, quotient, wide);
+integer_loops!(unsigned64, u64, u128, math::wrapping_power, u64::wrapping_div);
+
+/// The bits of a quotient of 32-bit integers. Vectors divide only floats, and `f64` rounds too little to reach the
+/// next integer.
+#[inline(always)]
+fn quotient<T: Into<f64>>(a: T, b: T) -> u32 {
+    /// Adding it moves a whole number into the lowest bits.
+    const SHIFT: f64 = (3_u64 << 51) as f64;
+    ((a.into() / b.into()).trunc() + SHIFT).to_bits() as u32
+}
 
 macro_rules! complex_loops {
     ($name:ident, $F:ty) => {

@@ -42,14 +42,25 @@ impl Located<'_> {
 
     fn locate<T: Pod + Into<i64>>(&self, first: usize, origins: &mut Vec<Origin>) {
         let Windows { operand_starts, packed_starts, components, .. } = self.windows;
-        operand_starts.for_each_offset(first, origins, |origin, offset| origin.0 = offset);
-        packed_starts.for_each_offset(first, origins, |origin, offset| origin.1 = offset);
         let (values, mut all_fit) = (&self.vectors.as_slice::<T>()[first * components.len()..], true);
-        for (position, &Component { last, stride }) in components.iter().enumerate() {
-            for (origin, vector) in origins.iter_mut().zip(values.chunks_exact(components.len())) {
-                let wanted: i64 = vector[position].into();
-                all_fit &= wanted as u64 <= last as u64;
-                origin.0 += (wanted.max(0) as usize).min(last) * stride;
+        let mut offset = |wanted: T, Component { last, stride }| {
+            all_fit &= wanted.into() as u64 <= last as u64;
+            (wanted.into().max(0) as usize).min(last) * stride
+        };
+        // A plain list of indices is by far the most common, and takes one pass.
+        if let (&[only], [(_, 0)], &[(_, apart)]) =
+            (&components[..], &operand_starts.merged()[..], &packed_starts.merged()[..])
+        {
+            for ((origin, &wanted), number) in origins.iter_mut().zip(values).zip(first..) {
+                *origin = (offset(wanted, only), number * apart as usize);
+            }
+        } else {
+            operand_starts.for_each_offset(first, origins, |origin, offset| origin.0 = offset);
+            packed_starts.for_each_offset(first, origins, |origin, offset| origin.1 = offset);
+            for (position, &component) in components.iter().enumerate() {
+                for (origin, vector) in origins.iter_mut().zip(values.chunks_exact(components.len())) {
+                    origin.0 += offset(vector[position], component);
+                }
             }
         }
         if !all_fit && !self.moves_in {

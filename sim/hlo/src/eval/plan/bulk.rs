@@ -60,7 +60,7 @@ impl<'a> Graph<'a> {
             // Like a small slice, a small gather must not keep its operand from being updated in place.
             Op::Gather(dims) if result.elements() >= shapes[0].elements() / 8 => {
                 let windows = Windows::of_gather(&shapes[0].dims, &shapes[1].dims, dims);
-                let is_plain = shapes[0].dtype == result.dtype && shapes[1].dtype == DType::S32;
+                let is_plain = shapes[0].dtype == result.dtype && matches!(shapes[1].dtype, DType::S32 | DType::U32);
                 (windows.as_picked_rows(shapes[0].elements()).filter(|_| is_plain)?, operands)
             }
             _ => return None,
