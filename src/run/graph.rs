@@ -16,7 +16,7 @@ use crate::graph::{Function, Name, Output, PartialShape, Program, Type};
 use crate::host::{Compiler, Executor, Needs, Surroundings};
 use crate::ops::{HostState, Value, calls_python};
 use crate::plan::{Entry, ForeignOps, Plans};
-use crate::session::{Session, Watch};
+use crate::session::{Session, Stop, Watch};
 use crate::{DType, Error, ErrorKind, Options, Result, Tensor, rewrite, trips};
 
 #[derive(Clone)]
@@ -56,19 +56,20 @@ enum InputValue {
 pub(crate) fn partition(model: &SavedGraph, options: &Options) -> Result<(Program, Interface, rewrite::Notes)> {
     let (mut program, interface) = (model.program.clone(), Interface::of(model, options)?);
     trips::name_in_graph(&mut program, &options.trips)?;
-    partition_for(program, interface, options)
+    partition_for(program, interface, options, None)
 }
 
 pub(super) fn partition_for(
     mut program: Program,
     mut interface: Interface,
     options: &Options,
+    stop: Option<&Stop>,
 ) -> Result<(Program, Interface, rewrite::Notes)> {
     if options.auto_cluster {
         interface.auto_cluster(&mut program)?;
     }
     interface.anchor(&mut program)?;
-    let notes = rewrite::run_passes(&mut program, None, &options.rewriting(), |_, _| Ok(()))?;
+    let notes = rewrite::run_passes(&mut program, None, &options.rewriting(), |_, _| stop.map_or(Ok(()), Stop::check))?;
     Ok((program, interface, notes))
 }
 

@@ -104,7 +104,7 @@ impl Job {
     /// For a routine of the session that has this setup.
     pub fn of_graph(saved: &SavedGraph, interface: Interface, setup: &Arc<Setup>) -> Result<Job> {
         let (program, anchored, passes) =
-            graph::partition_for(saved.program.clone(), interface.clone(), &setup.options)?;
+            graph::partition_for(saved.program.clone(), interface.clone(), &setup.options, None)?;
         let graph = GraphJob::new(program, &anchored, None, None)?;
         Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), setup.clone()) }
             .with_source(saved, || Ok(interface))

@@ -74,7 +74,8 @@ impl Job {
         };
         let options = Options { auto_cluster: false, feeds: None, ..Options::clone(&self.setup.options) };
         trips::name_in_graph(&mut program, &options.trips)?;
-        let (program, interface, passes) = graph::partition_for(program, source.interface.clone(), &options)?;
+        let (program, interface, passes) =
+            graph::partition_for(program, source.interface.clone(), &options, Some(&self.setup.stop))?;
         let graph = GraphJob::new(program, &interface, source.folder.clone(), None)?.fed_like(own)?;
         Ok(Job { passes: Arc::new(passes), ..Job::new(Workload::Graph(graph), self.setup.clone()) })
     }
