@@ -124,7 +124,7 @@ impl Books {
         largest.extend(others.map(|((Reverse(bytes), _), name)| (name.clone(), *bytes)));
         largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
         largest.truncate(LARGEST_LISTED);
-        Memory { peak_bytes: self.needed(core, program, arguments), largest }
+        Memory { peak_bytes: self.needed(core, program, arguments), largest, ..Memory::default() }
     }
 
     /// Tells the machine's observers what a core will hold while it runs a program.
@@ -135,7 +135,7 @@ impl Books {
         let live = self.cores.get(core).into_iter().flat_map(|account| &account.buffers).take(MOST_ANNOUNCED);
         let buffers = Vec::from_iter(live.map(|((Reverse(bytes), _), name)| (name.clone(), *bytes)));
         let (live_bytes, needed_bytes) = (self.figures(core).in_use, self.needed(core, program, arguments));
-        machine.notify(&Notice::Hbm { core, live_bytes, buffers: &buffers, needed_bytes });
+        machine.notify(&Notice::Hbm { core, live_bytes, buffers: &buffers, needed_bytes, course: &program.course });
     }
 
     /// Notes that a core runs a program, or with an empty one just holds its buffers.

@@ -52,6 +52,13 @@ def test_hbm_has_the_scripts_names(read, script):
     assert "params: 64 MiB in 2 buffers" in readout and "momentum: 64 MiB in 2 buffers" in readout
 
 
+def test_the_course_of_hbm_reaches_the_peak(read, script):
+    reader = read(script)
+    reader.page.locator("#memory .dot[tabindex]").focus()
+    readout = reader.page.locator(".tooltip").inner_text()
+    assert readout.startswith(f"{reader.report['peak_hbm_bytes'] / 2**20:.0f} MiB at jit(train_step)")
+
+
 def test_overlap_adds_up_to_the_report(read, script):
     reader = read(script)
     exposed = sum(times(row)[0] for row in reader.rows("collectives"))

@@ -29,6 +29,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("page/transfers.js"),
     include_str!("page/partition.js"),
     include_str!("page/device.js"),
+    include_str!("page/memory.js"),
     include_str!("page/roofline.js"),
     include_str!("page/comparison.js"),
     include_str!("page/sweep.js"),

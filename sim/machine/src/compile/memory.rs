@@ -1,6 +1,8 @@
 //! Buffer assignment: the most HBM that a computation needs at once.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use smol_str::SmolStr;
@@ -10,6 +12,7 @@ use super::buffers::{BufferId, Buffers, Role};
 use super::residency::{Place, Places};
 
 const LARGEST_LISTED: usize = 8;
+const MOST_STRETCHES: usize = 64;
 
 /// One device's use of HBM.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +20,17 @@ pub struct Memory {
     pub peak_bytes: u64,
     /// The largest buffers that are live at the peak, largest first.
     pub largest: Vec<(SmolStr, u64)>,
+    /// Of a program: its temporaries from its first op to its last.
+    pub course: Arc<[Stretch]>,
+}
+
+/// Some ops in a row, of which a loop or a branch is one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub ops: usize,
+    /// The user's name of the one that needs most, and what is live then.
+    pub fullest: SmolStr,
+    pub temporaries: Memory,
 }
 
 impl Memory {
@@ -58,7 +72,7 @@ impl Assignment<'_> {
     pub fn program(&self, chip: &crate::Chip, is_aliased: impl Fn(usize) -> bool) -> Memory {
         let mut memory = Memory::default();
         for &id in self.buffers.parameters.iter().flatten().filter(|&&id| self.places[id] != Place::Host) {
-            memory.add(&self.name(id), self.buffers.all[id].bytes);
+            memory.add(self.name(id), self.buffers.all[id].bytes);
         }
         let root = &self.computation[self.computation.root];
         let results = &self.buffers.results;
@@ -66,22 +80,23 @@ impl Assignment<'_> {
         let has_all_leaves = results.len() == arrays.len();
         for (leaf, array) in arrays.into_iter().enumerate().filter(|&(leaf, it)| !is_aliased(leaf) && !it.is_on_host())
         {
-            let name = if has_all_leaves { self.name(results[leaf]) } else { root.name.clone() };
-            memory.add(&name, chip.padded_bytes(array));
+            let name = if has_all_leaves { self.name(results[leaf]) } else { &root.name };
+            memory.add(name, chip.padded_bytes(array));
         }
         let own = results.iter().enumerate().filter(|&(leaf, _)| !is_aliased(leaf)).map(|(_, &id)| id);
         let hosts = own.filter(|&id| self.places[id] != Place::Host);
-        memory.include(&self.peak(&self.guests(hosts)));
-        memory
+        let temporaries = Temporaries::new(self, &self.guests(hosts));
+        memory.include(&temporaries.peak());
+        Memory { course: temporaries.course(), ..memory }
     }
 
     /// What a loop's body or a branch needs besides its parameters and results, which are its caller's.
     pub fn temporaries(&self) -> Memory {
-        self.peak(&EntitySet::new())
+        Temporaries::new(self, &EntitySet::new()).peak()
     }
 
-    fn name(&self, id: BufferId) -> SmolStr {
-        name_of(&self.computation[self.buffers.all[id].maker]).clone()
+    fn name(&self, id: BufferId) -> &SmolStr {
+        name_of(&self.computation[self.buffers.all[id].maker])
     }
 
     fn is_temporary(&self, id: BufferId) -> bool {
@@ -90,7 +105,7 @@ impl Assignment<'_> {
     }
 
     /// The steps during which a temporary needs its own room. A loop takes over the buffers that it starts from.
-    fn life(&self, id: BufferId) -> std::ops::Range<usize> {
+    fn life(&self, id: BufferId) -> Range<usize> {
         let buffer = &self.buffers.all[id];
         let ends_in_loop = matches!(self.computation[self.buffers.steps[buffer.last].id].op, Op::While { .. });
         let is_taken_over = ends_in_loop && buffer.first < buffer.last && !self.buffers.loop_reads.contains(id);
@@ -124,31 +139,67 @@ impl Assignment<'_> {
         guests
     }
 
-    /// The temporaries, those of callees too, at the step where they take the most.
-    fn peak(&self, guests: &EntitySet<BufferId>) -> Memory {
-        let steps = &self.buffers.steps;
-        let counted = || self.buffers.all.iter().filter(|&(id, _)| self.is_temporary(id) && !guests.contains(id));
-        let mut change = vec![0i128; steps.len() + 1];
-        for (id, buffer) in counted() {
-            let life = self.life(id);
-            change[life.start] += i128::from(buffer.bytes);
-            change[life.end] -= i128::from(buffer.bytes);
+    /// The most that the loop or the branch at a step needs.
+    fn callee(&self, step: usize) -> Option<&Memory> {
+        let op = &self.computation[self.buffers.steps[step].id].op;
+        let callees = op.callees().into_iter().filter(|_| op.call_kind() == CallKind::Sequential);
+        callees.map(|id| &self.callees[id]).max_by_key(|memory| memory.peak_bytes)
+    }
+}
+
+/// Those that need room of their own, and those of callees.
+struct Temporaries<'a> {
+    of: &'a Assignment<'a>,
+    lives: Vec<(BufferId, Range<usize>)>,
+    /// By step.
+    totals: Vec<i128>,
+}
+
+impl<'a> Temporaries<'a> {
+    fn new(of: &'a Assignment<'a>, guests: &EntitySet<BufferId>) -> Temporaries<'a> {
+        let counted = of.buffers.all.keys().filter(|&id| of.is_temporary(id) && !guests.contains(id));
+        let lives = Vec::from_iter(counted.map(|id| (id, of.life(id))));
+        let (mut change, mut live) = (vec![0i128; of.buffers.steps.len() + 1], 0);
+        for (id, life) in &lives {
+            change[life.start] += i128::from(of.buffers.all[*id].bytes);
+            change[life.end] -= i128::from(of.buffers.all[*id].bytes);
         }
-        let callee = |now: usize| {
-            let op = &self.computation[steps[now].id].op;
-            let callees = op.callees().into_iter().filter(|_| op.call_kind() == CallKind::Sequential);
-            callees.map(|id| &self.callees[id]).max_by_key(|memory| memory.peak_bytes)
-        };
-        let mut live = 0;
-        let totals = (0..steps.len()).map(|now| {
-            live += change[now];
-            (live + i128::from(callee(now).map_or(0, |memory| memory.peak_bytes)), now)
+        let totals = (0..of.buffers.steps.len()).map(|step| {
+            live += change[step];
+            live + i128::from(of.callee(step).map_or(0, |memory| memory.peak_bytes))
         });
-        let Some((_, fullest)) = totals.max() else { return Memory::default() };
-        let mut memory = callee(fullest).cloned().unwrap_or_default();
-        for (id, buffer) in counted().filter(|&(id, _)| self.life(id).contains(&fullest)) {
-            memory.add(&self.name(id), buffer.bytes);
+        Temporaries { of, lives, totals: totals.collect() }
+    }
+
+    fn fullest(&self, steps: impl Iterator<Item = usize>) -> Option<usize> {
+        steps.max_by_key(|&step| self.totals[step])
+    }
+
+    fn at(&self, step: usize) -> Memory {
+        let mut memory = self.of.callee(step).cloned().unwrap_or_default();
+        for &(id, _) in self.lives.iter().filter(|(_, life)| life.contains(&step)) {
+            memory.add(self.of.name(id), self.of.buffers.all[id].bytes);
         }
         memory
+    }
+
+    fn peak(&self) -> Memory {
+        self.fullest(0..self.totals.len()).map(|step| self.at(step)).unwrap_or_default()
+    }
+
+    /// Steps that only hand buffers around are left out.
+    fn course(&self) -> Arc<[Stretch]> {
+        let (steps, peak) = (&self.of.buffers.steps, self.fullest(0..self.totals.len()));
+        let is_shown = |&step: &usize| steps[step].work.is_some() || self.of.callee(step).is_some();
+        let mut shown = Vec::from_iter((0..steps.len()).filter(is_shown));
+        if let Some(peak) = peak.filter(|&peak| shown.iter().all(|&step| self.totals[step] < self.totals[peak])) {
+            shown.insert(shown.partition_point(|&step| step < peak), peak);
+        }
+        let stretch = |some: &[usize]| {
+            let step = self.fullest(some.iter().copied())?;
+            let fullest = name_of(&self.of.computation[steps[step].id]).clone();
+            Some(Stretch { ops: some.len(), fullest, temporaries: self.at(step) })
+        };
+        shown.chunks(shown.len().div_ceil(MOST_STRETCHES).max(1)).filter_map(stretch).collect()
     }
 }

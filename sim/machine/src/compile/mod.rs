@@ -32,7 +32,7 @@ use tpusim_tensor::Limit;
 
 pub use self::collective::Transit;
 pub use self::host_memory::HostCopy;
-pub use self::memory::Memory;
+pub use self::memory::{Memory, Stretch};
 pub use self::padding::Padding;
 pub(crate) use self::schedule::{communicators, ends_overlap};
 use self::tables::Tables;

@@ -1,11 +1,12 @@
 //! What sums up many spans, or explains a gap between them. None of it lies on a critical path.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cranelift_entity::EntityRef;
 use smol_str::SmolStr;
 
-use crate::{ChannelId, ChannelState, Tally, Time, Waiter};
+use crate::{ChannelId, ChannelState, Stretch, Tally, Time, Waiter};
 
 pub enum Notice<'a> {
     ProgramBegins {
@@ -33,6 +34,7 @@ pub enum Notice<'a> {
         buffers: &'a [(SmolStr, u64)],
         /// With the program's results and temporaries.
         needed_bytes: u64,
+        course: &'a Arc<[Stretch]>,
     },
     /// All that is under way is about to be given up.
     Aborting(&'a Aftermath<'a>),

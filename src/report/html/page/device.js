@@ -1,4 +1,4 @@
-// The tables about the device: programs, ops, what overlaps with them, and memory.
+// The tables about the device: programs, ops, and what overlaps with them.
 
 const BOUNDS = {
   matrix: { name: "matrix", color: PALETTE[0], meaning: "is the unit for products and convolutions." },
@@ -140,30 +140,6 @@ function offloadsSection({ report }) {
       glossary([
         ["exposed", "is how long the core stands still for a copy over the host link, and for those ahead of it."],
         ["hidden", "is the rest of its time on the link."],
-      ]),
-    )
-  );
-}
-
-function memorySection({ report, fault }) {
-  const { largest_buffers: buffers, peak_hbm_bytes: peak, hbm_capacity_bytes: capacity } = report;
-  const lead =
-    `${fault ? "So far, the" : "The"} fullest device needs ${bytes(peak)} of its ${bytes(capacity)}. ` +
-    "These are its largest buffers then, with their padding.";
-  return (
-    buffers.length > 0 &&
-    section(
-      "Memory",
-      html("p", {}, lead),
-      table(buffers, [
-        ["name", (buffer) => named(buffer.name)],
-        ["size", (buffer) => bytes(buffer.bytes)],
-        ["of the peak", (buffer) => percent(buffer.bytes, peak)],
-        [
-          "",
-          (buffer) => bar([{ name: "size", color: BOUNDS.hbm.color, value: buffer.bytes }], peak, { show: bytes }),
-          "plot",
-        ],
       ]),
     )
   );

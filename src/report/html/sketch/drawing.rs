@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde::ser::SerializeSeq;
-use tpusim_machine::{Time, Track};
+use tpusim_machine::{Stretch, Time, Track};
 
 use super::blocks::Block;
 use super::hbm::Level;
@@ -51,6 +51,17 @@ struct DrawnBlock<'a> {
 struct DrawnHbm<'a> {
     core: usize,
     levels: Vec<DrawnLevel<'a>>,
+    /// The level that needs most, and the course of its program.
+    fullest: usize,
+    course: Vec<DrawnStretch<'a>>,
+}
+
+#[derive(Serialize)]
+struct DrawnStretch<'a> {
+    ops: usize,
+    op: &'a str,
+    bytes: u64,
+    largest: Vec<(&'a str, u64)>,
 }
 
 #[derive(Serialize)]
@@ -166,6 +177,13 @@ impl Step {
 
     fn drawn_hbm(&self) -> Option<DrawnHbm<'_>> {
         let (core, levels) = self.hbm.fullest()?;
+        let fullest = (0..levels.len()).max_by_key(|&level| levels[level].holdings.needed_bytes)?;
+        let course = levels[fullest].holdings.course.iter().map(|Stretch { ops, fullest, temporaries }| DrawnStretch {
+            ops: *ops,
+            op: fullest,
+            bytes: temporaries.peak_bytes,
+            largest: temporaries.largest.iter().map(|(name, bytes)| (name.as_str(), *bytes)).collect(),
+        });
         let levels = levels.iter().map(|Level { during, launches, program, holdings }| DrawnLevel {
             start: self.at(during.start),
             end: self.at(during.end),
@@ -175,7 +193,7 @@ impl Step {
             needed_bytes: holdings.needed_bytes,
             families: holdings.families.iter().map(|(name, bytes, count)| (name.as_str(), *bytes, *count)).collect(),
         });
-        Some(DrawnHbm { core, levels: levels.collect() })
+        Some(DrawnHbm { core, levels: levels.collect(), fullest, course: course.collect() })
     }
 
     fn drawn_collectives(&self) -> Vec<DrawnCollective> {

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use smol_str::format_smolstr;
-use tpusim_machine::Time;
+use tpusim_machine::{Stretch, Time};
 
 use crate::graph::Name;
 
@@ -29,6 +30,7 @@ pub(super) struct Holdings {
     pub needed_bytes: u64,
     /// The largest, each with its bytes and how many buffers it has.
     pub families: Vec<(Name, u64, u64)>,
+    pub course: Arc<[Stretch]>,
 }
 
 pub(super) struct Level {
@@ -59,7 +61,14 @@ impl Level {
 }
 
 impl HbmHistory {
-    pub fn expect(&mut self, core: usize, live_bytes: u64, buffers: &[(Name, u64)], needed_bytes: u64) {
+    pub fn expect(
+        &mut self,
+        core: usize,
+        live_bytes: u64,
+        buffers: &[(Name, u64)],
+        needed_bytes: u64,
+        course: Arc<[Stretch]>,
+    ) {
         let mut sums = IndexMap::<Name, (u64, u64)>::new();
         for (name, bytes) in buffers {
             let (total, count) = sums.entry(family(name)).or_default();
@@ -67,7 +76,7 @@ impl HbmHistory {
         }
         sums.sort_by_key(|_, &(bytes, _)| Reverse(bytes));
         let families = sums.into_iter().take(FAMILIES_NAMED).map(|(name, (bytes, count))| (name, bytes, count));
-        self.expected.insert(core, Holdings { live_bytes, needed_bytes, families: families.collect() });
+        self.expected.insert(core, Holdings { live_bytes, needed_bytes, families: families.collect(), course });
     }
 
     /// A core has run its program. Only the first core of a launch has the `program`'s label, and gets a level.
@@ -117,7 +126,7 @@ mod tests {
         let (mut history, launches) = (HbmHistory::default(), 10 * MOST_LEVELS as u64);
         let buffers = [("params['w']".into(), 6), ("x".into(), 4), ("params['b']".into(), 2)];
         for launch in 0..launches {
-            history.expect(0, 12, &buffers, if launch == 12_345 { 99 } else { 20 });
+            history.expect(0, 12, &buffers, if launch == 12_345 { 99 } else { 20 }, Arc::default());
             history.settle(0, Time::from_ps(launch)..Time::from_ps(launch + 1), Some(0));
         }
         let (_, levels) = history.fullest().unwrap();

@@ -119,9 +119,9 @@ impl Observer for Sketch {
                 let label = self.labels.label(site, None);
                 self.current.blocks.add(Lane::Idle.row(), during.clone(), Kind::Idle, label);
             }
-            Notice::Hbm { core, live_bytes, buffers, needed_bytes } if core < MOST_CORES => {
+            Notice::Hbm { core, live_bytes, buffers, needed_bytes, course } if core < MOST_CORES => {
                 self.standstill = None;
-                self.current.hbm.expect(core, live_bytes, buffers, needed_bytes);
+                self.current.hbm.expect(core, live_bytes, buffers, needed_bytes, course.clone());
             }
             Notice::Aborting(aftermath) => {
                 self.standstill = Some(Standstill::of(aftermath));

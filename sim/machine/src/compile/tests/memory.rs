@@ -48,6 +48,8 @@ fn temporaries_share_room_with_each_other_and_with_the_result() {
     assert_eq!(memory.peak_bytes, 4 * 4 * MIB);
     let names: Vec<&str> = memory.largest.iter().map(|(name, _)| name.as_str()).collect();
     assert_eq!(names, ["x", "d", "b", "c"]);
+    let course = memory.course.iter().map(|it| (it.fullest.as_str(), it.temporaries.peak_bytes / (4 * MIB)));
+    assert_eq!(Vec::from_iter(course), [("a", 0), ("b", 1), ("c", 2), ("d", 1)]);
 }
 
 #[test]
