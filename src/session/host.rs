@@ -26,6 +26,11 @@ pub(crate) trait Host<'w>: HostSide {
     fn survey(&mut self, _survey: &mut Survey) -> Option<()> {
         None
     }
+
+    /// As [`Machine::skip_laps`].
+    fn skip_laps(&mut self) -> u64 {
+        self.machine_and_watch().0.skip_laps(None)
+    }
 }
 
 /// Runs until nothing is left to happen. If the host is not done by then, that is a deadlock.
@@ -55,7 +60,7 @@ fn skip_repeats<'w>(host: &mut impl Host<'w>, first_lap: Option<Survey>) {
     if let Some(earlier) = first_lap
         && let Some(now) = walk(host, Survey::default()).filter(|now| now.repeats(&earlier))
     {
-        let trips = host.machine_and_watch().0.skip_laps();
+        let trips = host.skip_laps();
         walk(host, now.extended(&earlier, trips));
     }
 }

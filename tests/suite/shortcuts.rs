@@ -4,7 +4,7 @@
 
 use tpusim::{Array, Model, Options, Report};
 
-use crate::support::Scratch;
+use crate::support::{Ended, Scratch};
 
 /// The device counts to `trips`. `BODY` makes `next` of `x`, and may read the counter `i`.
 const LOOP: &str = "
@@ -48,6 +48,43 @@ fn skipping_changes_no_figure() {
     ];
     for body in bodies {
         assert_eq!(timed(body, 3000, "--steps 2"), timed(body, 3000, "--steps 2 --trace t.pftrace"), "{body}");
+    }
+}
+
+#[test]
+fn round_trips_with_values_give_what_plain_arithmetic_does_in_the_same_time() {
+    let body = "place = Cast(i) SrcT=s32 DstT=f32\n  root = Sqrt(x) R=0\n  moved = AddV2(root, place) R=0\n  \
+                again = Sqrt(x) R=1\n  next = AddV2(moved, again)";
+    let (scratch, line) = (scratch_with(body, 5000), "run m.listing --fetch out --steps 2");
+    assert_eq!(scratch.report(line), scratch.report(&format!("{line} --trace t.pftrace")));
+    let expected = [1.0_f32, 2.0, 3.0, 4.0].map(|x| (0..5000).fold(x, |x, i| x.sqrt() + i as f32 + x.sqrt()));
+    let run = Model::from_bytes(scratch.read("m.listing")).unwrap().run(&Options::default()).unwrap();
+    assert_eq!(run.outputs[0].1, Array::new(&[4], &expected).unwrap());
+}
+
+#[test]
+fn a_host_op_fails_on_its_own_trip() {
+    let body = "thousand = Const() value=s32<>(1000)\n  index = FloorDiv(i, thousand)\n  axis = Const() value=s32<> R=0\n  \
+                picked = GatherV2(x, index, axis) R=0\n  next = Maximum(x, picked)";
+    let scratch = scratch_with(body, 5000);
+    let [skipping, traced] = ["", "--trace t.pftrace"].map(|flags| scratch.run(&format!("run m.listing {flags}")));
+    let error = |ended: Ended| ended.expect(1, &["after 4000 trips"]).said.split_once("error:").unwrap().1.to_string();
+    assert_eq!(error(skipping), error(traced));
+}
+
+#[test]
+fn each_branch_of_a_compiled_loop_is_counted_as_often_as_it_is_taken() {
+    let body = "seven = Const() value=s32<>(7)\n  rest = FloorMod(i, seven)\n  is_due = Less(rest, one)\n  \
+                next = If(is_due, x) then_branch=@rarely else_branch=@often Tout=[f32]\n\
+                fn rarely(x: f32) -> (root: f32)\n  root = Sqrt(x)\n\
+                fn often(x: f32) -> (twice: f32)\n  twice = AddV2(x, x)";
+    let scratch = scratch_with(body, 21_000);
+    let reports =
+        ["", "--timing-only", "--trace t.pftrace"].map(|flags| scratch.report(&format!("run m.listing {flags}")));
+    for report in &reports {
+        let count = |name| report.ops.iter().find(|op| op.origin.contains(name)).map(|op| op.count);
+        assert_eq!([count("root"), count("twice")], [Some(3000), Some(18_000)]);
+        assert_eq!(report.step_ns, reports[2].step_ns);
     }
 }
 

@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::sync::Mutex;
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use cranelift_codegen::ir::{AbiParam, InstBuilder, types};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::Module;
-use tpusim_tensor::elementwise::Kernel;
+use smallvec::SmallVec;
 use tpusim_tensor::{DType, Tensor};
 
-use crate::{Emitter, MOST_ELEMENTS};
+use crate::Emitter;
+use crate::calls::{Call, Callees, Exchange};
 
 /// What the code takes one of its tensors to be.
 pub(crate) struct Demand {
@@ -21,36 +21,16 @@ pub(crate) struct Demand {
     pub is_written: bool,
 }
 
-/// Where the code and a kernel meet: a row for the result, and one for each operand.
-#[repr(C, align(64))]
-pub(crate) struct Exchange([[u64; MOST_ELEMENTS]; Exchange::ROWS]);
-
-impl Exchange {
-    pub const ROWS: usize = 4;
-    pub const ROW_BYTES: usize = size_of::<Exchange>() / Exchange::ROWS;
-}
-
 thread_local! {
-    static EXCHANGE: RefCell<Box<Exchange>> = RefCell::new(Box::new(Exchange([[0; MOST_ELEMENTS]; Exchange::ROWS])));
+    static EXCHANGE: RefCell<Box<Exchange>> = RefCell::default();
 }
 
-pub(crate) struct KernelCall {
-    pub kernel: Kernel,
-    /// How much of each row counts.
-    pub bytes: [usize; Exchange::ROWS],
-}
-
-pub(crate) extern "C" fn call_kernel(call: &KernelCall, Exchange([out, operands @ ..]): &mut Exchange) {
-    let inputs = [0, 1, 2].map(|index| &cast_slice(&operands[index])[..call.bytes[index + 1]]);
-    call.kernel.apply(&mut cast_slice_mut(out)[..call.bytes[0]], &inputs);
-}
-
-type Function = unsafe extern "C" fn(*const *const u8, &mut Exchange, *const KernelCall, u64) -> u64;
+type Function = unsafe extern "C" fn(*const *const u8, &mut Exchange, &Callees<'_>, u64) -> u64;
 
 pub struct Code {
     function: Function,
     demands: Vec<Demand>,
-    calls: Vec<KernelCall>,
+    calls: Vec<Call>,
     _pages: Pages,
 }
 
@@ -70,12 +50,16 @@ impl Code {
         let entry = builder.create_block();
         builder.append_block_params_for_function_params(entry);
         builder.switch_to_block(entry);
-        let [buffers, exchange, calls_table, most_trips] = *builder.block_params(entry).as_array()?;
-        let (demands, calls) = (Vec::new(), Vec::new());
-        let mut emitter = Emitter { builder, buffers, exchange, calls_table, most_trips, trips: None, demands, calls };
+        let [buffers, exchange, callees, most_trips] = *builder.block_params(entry).as_array()?;
+        let (trips, way_out, log, demands, calls) = Default::default();
+        let mut emitter =
+            Emitter { builder, buffers, exchange, callees, most_trips, trips, way_out, log, demands, calls };
         let written = write(&mut emitter)?;
 
         let Emitter { mut builder, trips, demands, calls, .. } = emitter;
+        if calls.iter().flat_map(Call::tensors).any(|tensor| demands[tensor].is_written) {
+            return None;
+        }
         builder.ins().return_(&[trips.unwrap_or(most_trips)]);
         builder.seal_all_blocks();
         builder.finalize(module.target_config());
@@ -94,17 +78,18 @@ impl Code {
     /// they are shared. Panics unless each is as [`Emitter::tensor`] declared it.
     pub fn run(&self, tensors: &mut [Tensor], most_trips: u64) -> u64 {
         assert_eq!(tensors.len(), self.demands.len());
-        let mut addresses = smallvec::SmallVec::<[*const u8; 16]>::new();
+        let mut addresses = SmallVec::<[*const u8; 16]>::new();
+        let mut callees = Callees { calls: &self.calls, tensors: SmallVec::new() };
         for (tensor, demand) in tensors.iter_mut().zip(&self.demands) {
             assert!(tensor.dtype() == demand.dtype && tensor.len() == demand.len);
             addresses.push(if demand.is_written { tensor.bytes_mut().as_mut_ptr() } else { tensor.bytes().as_ptr() });
+            callees.tensors.push(if demand.is_written { &[] } else { tensor.bytes() });
         }
         // SAFETY: each load and store was checked against the lengths that are asserted above, and only tensors that own
-        // their data are written. The code lives as long as `self`, and hands `call_kernel` its two references.
+        // their data are written. The code lives as long as `self`, and hands the kernels its two references.
         #[expect(unsafe_code, reason = "the compiler can't check machine code")]
-        EXCHANGE.with_borrow_mut(|exchange| unsafe {
-            (self.function)(addresses.as_ptr(), exchange, self.calls.as_ptr(), most_trips)
-        })
+        EXCHANGE
+            .with_borrow_mut(|exchange| unsafe { (self.function)(addresses.as_ptr(), exchange, &callees, most_trips) })
     }
 }
 

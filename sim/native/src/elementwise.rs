@@ -1,13 +1,13 @@
 //! Elementwise operations: instructions where the result is exact, and a call of the kernel elsewhere.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature, Type, Value, types};
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use tpusim_tensor::DType;
 use tpusim_tensor::elementwise::{Kernel, Op};
 use tpusim_tensor::spec::{BinaryOp, Comparison, FloatOrder, UnaryOp};
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
-use crate::code::{Exchange, KernelCall, call_kernel};
+use crate::calls::{Call, Exchange};
 use crate::{Buffer, Emitter};
 
 impl Emitter<'_> {
@@ -75,15 +75,7 @@ impl Emitter<'_> {
             bytes[row] = padded * x.dtype.size();
         }
         bytes[0] = padded * dtype.size();
-        let offset = self.calls.len() * size_of::<KernelCall>();
-        self.calls.push(KernelCall { kernel, bytes });
-
-        let mut signature = Signature::new(self.builder.func.signature.call_conv);
-        signature.params.extend([AbiParam::new(types::I64); 2]);
-        let signature = self.builder.import_signature(signature);
-        let function = self.builder.ins().iconst(types::I64, (call_kernel as *const ()).expose_provenance() as i64);
-        let call = self.builder.ins().iadd_imm_u(self.calls_table, offset as i64);
-        self.builder.ins().call_indirect(signature, function, &[call, self.exchange]);
+        self.call(Call::Elementwise { kernel, bytes });
         Some(self.load(Buffer::of_exchange(0, dtype), 0..padded)?.pick(0..len))
     }
 
@@ -116,6 +108,11 @@ impl Emitter<'_> {
                 self.builder.ins().fdiv(one, root)
             }
             (UnaryOp::Abs, false) if dtype.is_signed() => ins.iabs(x),
+            (UnaryOp::Sign, false) if dtype.is_signed() => {
+                let [low, high] = [self.number(dtype, -1, x)?, self.number(dtype, 1, x)?];
+                let raised = self.builder.ins().smax(x, low);
+                self.builder.ins().smin(raised, high)
+            }
             (UnaryOp::Negate, false) => ins.ineg(x),
             (UnaryOp::Not, false) if dtype == DType::Pred && !is_vector => ins.bxor_imm_u(x, 1),
             (UnaryOp::Not, false) => ins.bnot(x),

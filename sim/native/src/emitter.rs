@@ -1,23 +1,28 @@
-//! Writes one function: its values as scalars and vectors, and its loop.
+//! Writes one function: its values as scalars and vectors.
 
-use cranelift_codegen::ir::{BlockArg, Endianness, InstBuilder, MemFlagsData, Type, Value, condcodes::IntCC, types};
+use cranelift_codegen::ir::{Block, Endianness, InstBuilder, MemFlagsData, Type, Value, condcodes::IntCC, types};
 use cranelift_frontend::FunctionBuilder;
 use tpusim_tensor::DType;
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
-use crate::code::{Demand, KernelCall};
+use crate::calls::Call;
+use crate::code::Demand;
+use crate::control::Log;
 
 pub struct Emitter<'a> {
     pub(crate) builder: FunctionBuilder<'a>,
     /// The function's parameters.
     pub(crate) buffers: Value,
     pub(crate) exchange: Value,
-    pub(crate) calls_table: Value,
+    pub(crate) callees: Value,
     pub(crate) most_trips: Value,
     /// The function's result, if it has a loop.
     pub(crate) trips: Option<Value>,
+    /// What follows its outermost loop, once that has begun.
+    pub(crate) way_out: Option<Block>,
+    pub(crate) log: Option<Log>,
     pub(crate) demands: Vec<Demand>,
-    pub(crate) calls: Vec<KernelCall>,
+    pub(crate) calls: Vec<Call>,
 }
 
 impl Emitter<'_> {
@@ -26,53 +31,8 @@ impl Emitter<'_> {
         self.builder.func.dfg.num_insts()
     }
 
-    /// Goes round while `condition` gives a true `pred`, but no more often than [`Code::run`](crate::Code::run) allows.
-    /// `body` gives the next state, and both are handed `context`.
-    pub fn repeat<C>(
-        &mut self,
-        state: &[Array],
-        context: &mut C,
-        condition: impl FnOnce(&mut Self, &mut C, &[Array]) -> Option<Array>,
-        body: impl FnOnce(&mut Self, &mut C, &[Array]) -> Option<Vec<Array>>,
-    ) -> Option<Vec<Array>> {
-        let [head, test, inside, after] = [(); 4].map(|()| self.builder.create_block());
-        let zero = self.builder.ins().iconst(types::I64, 0);
-        let (trips, mut first) = (self.builder.append_block_param(head, types::I64), vec![BlockArg::from(zero)]);
-        let mut present = Vec::new();
-        for array in state {
-            let values = self.values(array);
-            let parameter =
-                |&value: &Value| self.builder.append_block_param(head, self.builder.func.dfg.value_type(value));
-            present.push(Array::of_values(array.dtype, array.count(), &Vec::from_iter(values.iter().map(parameter))));
-            first.extend(values.into_iter().map(BlockArg::from));
-        }
-        self.builder.ins().jump(head, &first);
-
-        self.builder.switch_to_block(head);
-        let may_go_on = self.builder.ins().icmp(IntCC::UnsignedLessThan, trips, self.most_trips);
-        self.builder.ins().brif(may_go_on, test, &[], after, &[]);
-        self.builder.switch_to_block(test);
-        let holds = condition(self, context, &present).filter(|holds| holds.dtype == DType::Pred)?;
-        let holds = self.scalar(DType::Pred, holds.lanes[0]);
-        self.builder.ins().brif(holds, inside, &[], after, &[]);
-
-        self.builder.switch_to_block(inside);
-        let next = body(self, context, &present)?;
-        let form = |array: &Array| (array.dtype, array.count());
-        if !next.iter().map(form).eq(state.iter().map(form)) {
-            return None;
-        }
-        let mut arguments = vec![BlockArg::from(self.builder.ins().iadd_imm_u(trips, 1))];
-        next.iter().for_each(|array| arguments.extend(self.values(array).into_iter().map(BlockArg::from)));
-        self.builder.ins().jump(head, &arguments);
-
-        self.builder.switch_to_block(after);
-        self.trips = Some(trips);
-        Some(present)
-    }
-
     /// The array as vectors if that suits it, else as scalars.
-    fn values(&mut self, array: &Array) -> Vec<Value> {
+    pub(crate) fn values(&mut self, array: &Array) -> Vec<Value> {
         match Array::suits_vectors(array.dtype, array.count()) {
             true => array.lanes.chunks(WIDTH).map(|lanes| self.vector(array.dtype, lanes)).collect(),
             false => array.lanes.iter().map(|&lane| self.scalar(array.dtype, lane)).collect(),

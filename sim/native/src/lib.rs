@@ -5,7 +5,9 @@
 //! kernels for the rest, and sums in their order. Whatever it can't do is `None`, and is left to them.
 
 mod array;
+mod calls;
 mod code;
+mod control;
 mod elementwise;
 mod emitter;
 mod indexing;
@@ -14,8 +16,10 @@ mod sums;
 
 pub use array::Array;
 pub use code::Code;
+pub use control::{LOG_ENTRIES, Loop, MOST_WAYS};
 pub use emitter::Emitter;
 pub use memory::Buffer;
+pub use sums::Factor;
 
 /// No [`Array`] is longer.
 pub const MOST_ELEMENTS: usize = 256;

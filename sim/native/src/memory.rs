@@ -4,7 +4,8 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlot, StackSlotData,
 use tpusim_tensor::DType;
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
-use crate::code::{Demand, Exchange};
+use crate::calls::Exchange;
+use crate::code::Demand;
 use crate::{Emitter, MOST_ELEMENTS};
 
 /// Elements in memory.
@@ -38,6 +39,11 @@ impl Buffer {
 
     pub fn count(&self) -> usize {
         self.len
+    }
+
+    /// Its place among those that the code is run on, if it is one of them.
+    pub(crate) fn as_tensor(&self) -> Option<usize> {
+        if let Home::Tensor(index) = self.home { Some(index) } else { None }
     }
 
     pub(crate) fn of_exchange(row: usize, dtype: DType) -> Buffer {

@@ -2,14 +2,44 @@
 
 use tpusim_tensor::combine::LANES;
 use tpusim_tensor::elementwise::Op;
-use tpusim_tensor::product::TINY_WORK;
+use tpusim_tensor::product::{PlainDot, TINY_WORK};
 use tpusim_tensor::reduce::PIECE_ROWS;
 use tpusim_tensor::spec::{BinaryOp, DotDims};
 use tpusim_tensor::{Dims, View};
 
-use crate::{Array, Emitter};
+use crate::calls::Call;
+use crate::{Array, Buffer, Emitter};
+
+/// What an operand of a product is a view of.
+pub enum Factor {
+    Small(Array),
+    /// A tensor that the code never writes.
+    Stored(Buffer),
+}
 
 impl Emitter<'_> {
+    /// A product that the kernel computes, on this thread.
+    pub fn dot_by_kernel(&mut self, dot: PlainDot, factors: [Factor; 2]) -> Option<Array> {
+        let (result, mut tensors) = (Buffer::of_exchange(0, dot.dtype()), [None; 2]);
+        let len = Some(dot.dims().iter().product()).filter(|&len| Array::can_hold(dot.dtype(), len))?;
+        for (side, factor) in factors.iter().enumerate() {
+            let (dtype, count) = match factor {
+                Factor::Small(array) => {
+                    self.store_all(Buffer::of_exchange(side + 1, array.dtype), array)?;
+                    (array.dtype, array.count())
+                }
+                Factor::Stored(buffer) => {
+                    tensors[side] = Some(buffer.as_tensor()?);
+                    (buffer.dtype(), buffer.count())
+                }
+            };
+            // A kernel that panics, or is stopped, can't unwind through the code.
+            (dtype == dot.dtype() && dot.extent(side) <= count && dot.is_one_task()).then_some(())?;
+        }
+        self.call(Call::Product { dot, tensors });
+        self.load(result, 0..len)
+    }
+
     /// Only a product so small that the kernel adds one term after the other.
     pub fn dot(&mut self, [lhs, rhs]: [(&Array, &[usize]); 2], dims: &DotDims) -> Option<Array> {
         let (a, [batch, rows, depth]) = as_matrices(lhs, &dims.lhs_batch, &dims.lhs_contracting);

@@ -27,7 +27,7 @@ impl Executor<'_, '_> {
         let is_computed = self.is_computed(ticket);
         let (mut fixed, mut variable) = (self.session.machine.host().op_dispatch, self.prepare(ticket, kernel, node));
         if is_computed {
-            self.session.machine.spend((variable.ns() / 100.0) as u32);
+            self.session.machine.spend(effort(variable));
         }
         if self.session.setup.options.measure_host_time {
             let began = Instant::now();
@@ -157,6 +157,11 @@ impl Executor<'_, '_> {
             self.frames[ticket.0 as usize].is_free || key.is_some_and(|key| what_if.frees_host_work(key))
         })
     }
+}
+
+/// What so much modeled work takes to compute, in events.
+pub(super) fn effort(work: Time) -> u32 {
+    (work.ns() / 100.0) as u32
 }
 
 fn keep_only_shapes(inputs: &mut [Value], node: &Node) {

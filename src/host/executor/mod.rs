@@ -8,6 +8,7 @@ mod feeds;
 mod kernels;
 mod launch;
 mod prepared;
+mod stand_in;
 mod stuck;
 mod survey;
 mod transfer;
@@ -394,6 +395,13 @@ impl<'o> Host<'o> for Executor<'_, 'o> {
 
     fn survey(&mut self, survey: &mut Survey) -> Option<()> {
         self.survey_frames(survey)
+    }
+
+    fn skip_laps(&mut self) -> u64 {
+        match self.stand_in() {
+            Some(mut host) => self.session.machine.skip_laps(Some(&mut host)),
+            None => self.session.machine.skip_laps(None),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use tpusim_machine::Time;
 use crate::graph::Node;
 use crate::ops::{self, Value, Values};
 
+#[derive(Clone)]
 pub(super) struct PreparedOp {
     /// The inputs that it holds for: their shapes, and the values of those that steer.
     inputs: SmallVec<[Value; 2]>,

@@ -1,15 +1,16 @@
-//! The executor's walk of a [`Survey`], by which a run for times alone skips trips that repeat.
+//! The executor's walk of a [`Survey`], by which a run skips the timing of trips that repeat.
 
 use tpusim_machine::{Payload, Survey};
 
 use super::{Executor, Progress};
+use crate::host::Needs;
 use crate::ops::Value;
 
 impl Executor<'_, '_> {
     pub(super) fn survey_frames(&mut self, survey: &mut Survey) -> Option<()> {
         let is_watched = self.is_followed || self.session.setup.options.measure_host_time;
         let has_outside_help = self.foreign.is_some() || !self.infeeds.is_empty();
-        if self.around.needs?.gives_trips() || is_watched || has_outside_help {
+        if self.around.needs.is_some_and(Needs::gives_trips) || is_watched || has_outside_help {
             return None;
         }
         [self.side_effects, self.frames.len(), self.ready.len()].into_iter().for_each(|fact| survey.fact(fact));

@@ -23,6 +23,13 @@ pub struct CoreState {
     draws: Mutex<Vec<u64>>,
 }
 
+impl Clone for CoreState {
+    fn clone(&self) -> CoreState {
+        let draws = self.draws.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        CoreState { draws: Mutex::new(draws), ..*self }
+    }
+}
+
 impl CoreState {
     pub fn new(module: &Module, core: usize, seed: Seed) -> CoreState {
         let (replica, partition) = ((core / module.num_partitions) as u32, (core % module.num_partitions) as u32);

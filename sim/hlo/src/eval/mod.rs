@@ -19,7 +19,7 @@ pub use collective::collective;
 pub use core_state::{CoreState, Seed};
 use cranelift_entity::PrimaryMap;
 pub use nudges::Nudges;
-pub use plan::{HotLoop, Plan};
+pub use plan::{HotLoop, Hurried, Plan, Way};
 use tpusim_tensor::{DType, Tensor};
 
 use crate::{ArrayShape, Computation, ComputationId, Op, Result, Shape, Value};

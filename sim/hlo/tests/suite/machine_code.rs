@@ -12,16 +12,20 @@ use crate::writer::{Menu, random_program};
 
 const TYPES: &[DType] = &[DType::F32, DType::S32, DType::U32, DType::F64, DType::S64, DType::U64, DType::Pred];
 
-/// `None` if the entry can't become machine code.
-fn run_compiled(module: &Arc<Module>, arguments: &[Tensor]) -> Option<Value> {
+/// The first run of the entry's plan, and the next if that is machine code.
+fn run_planned(module: &Arc<Module>, arguments: &[Tensor]) -> (Value, Option<Value>) {
     let (entry, slot) = (module.entry(), |id: InstrId| id.as_u32() as usize);
     let instructions = Vec::from_iter(entry.instructions.keys().filter(|id| !entry.parameters.contains(id)));
     let plan = Plan::new(module, module.entry, &instructions, |id| id == entry.root, Numerics::Exact).unwrap();
+    let run = || {
+        let mut slots = vec![Value::Absent; entry.instructions.len()];
+        entry.parameters.iter().zip(arguments).for_each(|(&id, x)| slots[slot(id)] = Value::Array(x.clone()));
+        plan.run(&mut slots, &CoreState::default()).unwrap();
+        slots.swap_remove(slot(entry.root))
+    };
+    let first = run();
     plan.warm_up();
-    let mut slots = vec![Value::Absent; entry.instructions.len()];
-    entry.parameters.iter().zip(arguments).for_each(|(&id, x)| slots[slot(id)] = Value::Array(x.clone()));
-    plan.run(&mut slots, &CoreState::default()).unwrap();
-    plan.is_compiled().then(|| slots.swap_remove(slot(entry.root)))
+    (first, Some(run()).filter(|_| plan.is_compiled()))
 }
 
 /// Which NaN comes of two is up to a compiler, so all count as one.
@@ -37,7 +41,7 @@ fn bits(value: &Value) -> Vec<Tensor> {
 fn agrees(text: &str, arguments: &[Tensor]) -> bool {
     let module = module(text);
     let expected = run_unplanned(&module, arguments.iter().cloned().map(Value::Array).collect(), Numerics::Exact);
-    let Some(actual) = run_compiled(&module, arguments) else { return false };
+    let Some(actual) = run_planned(&module, arguments).1 else { return false };
     for (index, (actual, expected)) in bits(&actual).iter().zip(bits(&expected.unwrap())).enumerate() {
         assert_eq!(*actual, expected, "result {index} of {text}");
     }
@@ -123,7 +127,7 @@ fn hurried_scan(read: &str) -> (Vec<u64>, Value, Value) {
     hot.warm_up();
     let first_row = tpusim_tensor::movement::slice_axis(&xs, 0, 0, 1);
     let mut state = [Tensor::scalar(0), first_row, xs.clone(), xs.clone()].map(Value::Array);
-    let trips = (0..4).map(|_| hot.hurry(&mut state, true, 40)).collect();
+    let trips = (0..4).map(|_| hot.hurry(&mut state, true, 40).trips).collect();
     (trips, Value::Tuple(state.into()), run_unplanned(&module, vec![Value::Array(xs)], Numerics::Exact).unwrap())
 }
 
@@ -136,4 +140,83 @@ fn a_loop_goes_on_where_it_paused_and_writes_only_its_own_copy() {
 #[test]
 fn a_loop_that_reads_what_it_has_overwritten_is_left_to_the_interpreter() {
     assert_eq!(hurried_scan("s#3").0, [0; 4]);
+}
+
+#[test]
+fn a_product_with_a_large_matrix_is_the_kernels() {
+    let wave = |dims: &[usize]| {
+        Tensor::from_f64s(
+            DType::F32,
+            dims,
+            &Vec::from_iter((0..dims.iter().product()).map(|i: usize| (i as f64).sin())),
+        )
+    };
+    let products = [
+        "f32[3,40] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        "f32[40,3] dot(w, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+        "f32[3,40] dot(x, turned), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        "f32[3,30] dot(x, part), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+    ];
+    for product in products {
+        let text = format!(
+            "ENTRY main {{
+                w = f32[40,40] parameter(0)  given = f32[3,40] parameter(1)  x = sine(given)
+                turned = f32[40,40] transpose(w), dimensions={{1,0}}  part = f32[40,30] slice(w), slice={{[0:40], [7:37]}}
+                y = {product}  ROOT all = tuple(tanh(y), x)
+            }}"
+        );
+        let (interpreted, compiled) = run_planned(&module(&text), &[wave(&[40, 40]), wave(&[3, 40])]);
+        assert_eq!(compiled, Some(interpreted), "{product}");
+    }
+}
+
+/// Each trip counts down from `LENGTH` in a loop of its own, and then takes one of three branches, of which one writes.
+const NEST: &str = "
+    left { s = (s32[], s32[]) parameter(0)  ROOT go = compare(s#0, s32[] constant(0)), direction=GT }
+    down { s = (s32[], s32[]) parameter(0)  ROOT next = tuple(subtract(s#0, s32[] constant(1)), add(s#1, s#0)) }
+    keep { ROOT s = (s32[], s32[300]) parameter(0) }
+    halve { s = (s32[], s32[300]) parameter(0)  ROOT next = tuple(divide(s#0, s32[] constant(2)), s#1) }
+    write {
+        s = (s32[], s32[300]) parameter(0)
+        one = s32[1] reshape(s#0)
+        ROOT next = tuple(s#0, dynamic-update-slice(s#1, one, remainder(s#0, s32[] constant(300))))
+    }
+    test { s = STATE parameter(0)  ROOT go = compare(s#0, s32[] constant(7)), direction=LT }
+    trip {
+        s = STATE parameter(0)
+        inner = (s32[], s32[]) while(tuple(LENGTH, s#1)), condition=left, body=down
+        both = tuple(inner#1, s#2)
+        way = subtract(s#0, s32[] constant(1))
+        after = (s32[], s32[300]) conditional(way, both, both, both), branch_computations={write, halve, keep}
+        ROOT next = STATE tuple(add(s#0, s32[] constant(1)), after#0, after#1)
+    }
+    ENTRY main {
+        rows = s32[300] parameter(0)
+        ROOT end = STATE while(STATE tuple(s32[] constant(0), s32[] constant(5), rows)), condition=test, body=trip
+    }";
+
+/// After one call: its trips, the indices of the ways that they took, and the state. Last, the interpreter's result.
+fn hurried_nest(length: &str) -> (u64, Vec<usize>, [Value; 3], Value) {
+    let module = module(&NEST.replace("STATE", "(s32[], s32[], s32[300])").replace("LENGTH", length));
+    let Op::While { condition, body } = module.entry()[module.entry().root].op else { panic!("the root is a loop") };
+    let hot = HotLoop::new(&module, Some(condition), body, |_, _| true, Numerics::Exact).unwrap();
+    hot.warm_up();
+    let mut state = [Tensor::scalar(0), Tensor::scalar(5), Tensor::zeros(DType::S32, &[300])].map(Value::Array);
+    let expected = run_unplanned(&module, vec![state[2].clone()], Numerics::Exact).unwrap();
+    let hurried = hot.hurry(&mut state, true, 100);
+    (hurried.trips, hurried.ways().iter().map(|&way| hot.ways()[way as usize].index).collect(), state, expected)
+}
+
+#[test]
+fn a_loop_logs_the_ways_of_the_branches_and_loops_within() {
+    let (trips, ways, state, expected) = hurried_nest("s#0");
+    let of_trip = |trip: usize| [vec![0; trip], vec![1, trip.wrapping_sub(1).min(2)]].concat();
+    assert_eq!((trips, ways, Value::Tuple(state.into())), (7, (0..7).flat_map(of_trip).collect(), expected));
+}
+
+#[test]
+fn a_trip_whose_inner_loop_overfills_the_log_is_given_up_whole() {
+    let (trips, ways, state, _) = hurried_nest("multiply(s#0, s32[] constant(100000))");
+    let untouched = [Tensor::scalar(1), Tensor::scalar(5), Tensor::zeros(DType::S32, &[300])].map(Value::Array);
+    assert_eq!((trips, ways, state), (1, vec![1, 2], untouched));
 }

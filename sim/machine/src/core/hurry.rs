@@ -1,6 +1,7 @@
 //! Many trips of a loop at once. Their values come from machine code, or are not wanted; their time is then added up.
 
 use super::{Core, Surroundings};
+use crate::Program;
 use crate::program::{PlainLoop, Step};
 
 /// About so many instructions of machine code take as long as one event.
@@ -13,42 +14,84 @@ impl Core {
         }
         // Spans and scrambled times must still be made one by one.
         let is_watched = around.fabric.timeline.is_observed() || around.fabric.dice.scrambles();
-        let size = plain.values.as_ref().map_or(1, |values| values.size() as u64);
-        let cost = size + if is_watched { INSTRUCTIONS_PER_EVENT } else { 0 };
+        let work = plain.values.as_ref().map_or(1, |values| values.work() as u64);
+        let cost = work + if is_watched { INSTRUCTIONS_PER_EVENT } else { 0 };
         let most = (*around.effort).max(0) as u64 * INSTRUCTIONS_PER_EVENT / cost;
-        let trips = self.take_trips(plain, most);
+        let (most, branch) = match self.program.code.steps[plain.decision] {
+            Step::LeaveAfter { trips, .. } => (most.min(trips - self.loop_trips[plain.block]), None),
+            Step::Branch { number, .. } => (most, Some(number)),
+            _ => return,
+        };
+        let hurried;
+        let (trips, ways) = match (&mut self.follower, &plain.values) {
+            (Some(follower), _) if plain.is_straight => {
+                (branch.map_or(most, |branch| follower.skip(branch, 0, most)), &[][..])
+            }
+            (None, Some(values)) => {
+                hurried = values.hurry(&mut self.slots[plain.state.clone()], plain.is_apart, most);
+                branch.filter(|_| hurried.trips > 0).inspect(|&branch| self.choices.note(branch, 0, hurried.trips));
+                (hurried.trips, hurried.ways())
+            }
+            _ => return,
+        };
         if trips == 0 {
             return;
         }
-        *around.effort -= (trips * cost / INSTRUCTIONS_PER_EVENT) as i64;
+        *around.effort -= (trips.max(ways.len() as u64) * cost / INSTRUCTIONS_PER_EVENT) as i64;
         self.loop_trips[plain.block] += trips;
-        let counts = around.executions.iter_mut().skip(plain.trip.start).take(plain.trip.len());
-        counts.for_each(|count| *count += trips);
-        let (program, (rounds, each)) = (self.program.clone(), if is_watched { (trips, 1) } else { (1, trips) });
-        for _ in 0..rounds {
-            for step in &program.code.steps[plain.trip.clone()] {
-                if let Step::Compute { sites, time, on_host, .. } = step {
-                    self.compute(sites, *time * each, *on_host * each, around);
+        let (program, counts) = (self.program.clone(), self.note_ways(plain, ways));
+        let starts = [plain.trip.start, plain.decision + 1];
+        if is_watched {
+            let mut turns = ways.iter().map(|&way| plain.ways[way as usize].target);
+            for start in (0..trips).flat_map(|_| starts) {
+                let mut next = Some(start);
+                while let Some(start) = next {
+                    next = self.spend(&program, plain, start, 1, around).then(|| turns.next()).flatten();
                 }
+            }
+        } else {
+            let inner = plain.ways.iter().map(|way| way.target).zip(counts);
+            for (start, times) in starts.map(|start| (start, trips)).into_iter().chain(inner) {
+                self.spend(&program, plain, start, times, around);
             }
         }
     }
 
-    /// Brings the values and the choices up to `most` trips on, and says how many.
-    fn take_trips(&mut self, plain: &PlainLoop, most: u64) -> u64 {
-        let (most, branch) = match self.program.code.steps[plain.decision] {
-            Step::LeaveAfter { trips, .. } => (most.min(trips - self.loop_trips[plain.block]), None),
-            Step::Branch { number, .. } => (most, Some(number)),
-            _ => return 0,
-        };
-        if let Some(follower) = &mut self.follower {
-            return branch.map_or(most, |branch| follower.skip(branch, 0, most));
+    /// Gives how often each was taken.
+    fn note_ways(&mut self, plain: &PlainLoop, ways: &[u32]) -> Vec<u64> {
+        let mut counts = vec![0; plain.ways.len()];
+        if self.choices.is_whole() {
+            for run in ways.chunk_by(|a, b| a == b) {
+                let way = &plain.ways[run[0] as usize];
+                self.choices.note(way.branch, way.index, run.len() as u64);
+            }
         }
-        let state = &mut self.slots[plain.state.clone()];
-        let trips = plain.values.as_ref().map_or(0, |values| values.hurry(state, plain.is_apart, most));
-        if let Some(branch) = branch.filter(|_| trips > 0) {
-            self.choices.note(branch, 0, trips);
+        ways.iter().for_each(|&way| counts[way as usize] += 1);
+        counts
+    }
+
+    /// Spends the time of the steps from `at` up to a decision or the end of the trip, so many times over. Says whether
+    /// a decision within the loop has ended them.
+    fn spend(
+        &mut self,
+        program: &Program,
+        plain: &PlainLoop,
+        mut at: usize,
+        times: u64,
+        around: &mut Surroundings<'_>,
+    ) -> bool {
+        loop {
+            around.executions.get_mut(at).into_iter().for_each(|count| *count += times);
+            at = match &program.code.steps[at] {
+                _ if at == plain.decision || at + 1 == plain.trip.end => return false,
+                Step::Branch { .. } => return true,
+                Step::Jump(target) | Step::Repeat { test: target, .. } => *target,
+                Step::Compute { sites, time, on_host, .. } if times > 0 => {
+                    self.compute(sites, *time * times, *on_host * times, around);
+                    at + 1
+                }
+                _ => at + 1,
+            };
         }
-        trips
     }
 }

@@ -16,6 +16,7 @@ use tpusim_tensor::DType;
 
 use self::host_copies::CopyQueues;
 use self::laps::Laps;
+pub use self::laps::StandIn;
 use self::shifts::LastTrip;
 use crate::Moment;
 use crate::choices::Follower;
@@ -175,7 +176,7 @@ impl Core {
                 }
                 self.compute(sites, *time, *on_host, around);
             }
-            Step::Move(pairs) => pairs.iter().for_each(|&(from, to)| self.slots[to] = self.read(from)),
+            Step::Move(pairs) => self.move_all(pairs),
             Step::Unpack { from, to } => self.unpack(*from, to.clone()),
             Step::Pack { from, to } => self.pack(from.clone(), *to),
             Step::Clear(slot) => self.slots[*slot] = Value::Absent,
@@ -218,6 +219,11 @@ impl Core {
     fn read(&mut self, read: Read) -> Value {
         let slot = &mut self.slots[read.slot];
         if read.last { std::mem::take(slot) } else { slot.clone() }
+    }
+
+    #[inline]
+    fn move_all(&mut self, pairs: &[(Read, Slot)]) {
+        pairs.iter().for_each(|&(from, to)| self.slots[to] = self.read(from));
     }
 
     fn unpack(&mut self, from: Read, to: Range<Slot>) {

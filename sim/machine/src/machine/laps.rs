@@ -1,7 +1,7 @@
 //! The machine's part in skipping the trips of a loop that repeat exactly. See [`Survey`].
 
 use super::{Machine, Totals};
-use crate::{CoreTally, HostAccount, Survey};
+use crate::{CoreTally, HostAccount, StandIn, Survey, Ticket};
 
 impl Machine {
     /// Walks over the state at a [`Wake::Lap`](super::Wake::Lap). `None` if something could make the next trip differ.
@@ -26,10 +26,17 @@ impl Machine {
         Some(())
     }
 
+    /// Who waits for the first value of the trip that is about to begin.
+    pub fn awaiting_lap(&self) -> Option<Ticket> {
+        let channel = self.cores.iter().flatten().next()?.lap_channel()?;
+        self.fabric.channels[channel].waiting_hosts.front().copied()
+    }
+
     /// Brings the values of the core that stands at a lap as many trips on as its loop allows, up to a limit, and says
     /// how many. An [extended](Survey::extended) survey must then do the same for the rest of the state.
-    pub fn skip_laps(&mut self) -> u64 {
+    /// A loop whose values cross needs a stand-in for the host.
+    pub fn skip_laps(&mut self, host: Option<&mut dyn StandIn>) -> u64 {
         self.effort = -1;
-        self.cores.iter_mut().flatten().next().map_or(0, |core| core.skip_laps())
+        self.cores.iter_mut().flatten().next().map_or(0, |core| core.skip_laps(host))
     }
 }

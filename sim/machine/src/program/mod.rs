@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use executed::Executed;
 pub use op_tally::OpTally;
 use smol_str::SmolStr;
-pub(crate) use step::{Block, CollectiveSite, PlainLoop, Read, Slot, Step};
+pub(crate) use step::{Block, CollectiveSite, InnerWay, PlainLoop, Read, Slot, Step};
 use tpusim_hlo::eval::Numerics;
 use tpusim_hlo::{ComputationId, InstrId, Instruction, Module, Result};
 use tpusim_tensor::Limit;

@@ -57,7 +57,7 @@ pub(crate) enum Step {
     },
     /// Comes before the test of a loop whose trips only compute, and takes many of them at once where it can.
     Hurry(Box<PlainLoop>),
-    /// Likewise where the trips also talk to the host, but tell it only that there is another, and use none of its values.
+    /// Likewise where the trips are straight and also talk to the host. They need `values` from no one, or have none.
     Lap(Box<PlainLoop>),
     /// Takes the place of a loop's [`Step::Branch`], where its trips are given.
     LeaveAfter {
@@ -103,7 +103,7 @@ pub(crate) enum Step {
     },
 }
 
-/// A loop without inner branches, copies or collectives, so that all its trips take the same steps.
+/// A loop without copies or collectives, so that a trip's time follows from the steps that it takes.
 pub(crate) struct PlainLoop {
     pub block: usize,
     /// The steps of a trip, after the one that holds this.
@@ -113,7 +113,18 @@ pub(crate) struct PlainLoop {
     /// Where the state lies: one slot, or one for each element if it `is_apart`.
     pub state: Range<Slot>,
     pub is_apart: bool,
+    /// It holds no branch and no loop.
+    pub is_straight: bool,
     pub values: Option<HotLoop>,
+    /// By their numbers in `values`.
+    pub ways: Vec<InnerWay>,
+}
+
+/// One target of a [`Step::Branch`] within a loop.
+pub(crate) struct InnerWay {
+    pub branch: usize,
+    pub index: usize,
+    pub target: usize,
 }
 
 /// The steps that lie within a `while`, or within one branch of a `conditional`.

@@ -25,13 +25,9 @@ struct Matrices {
 impl Matrices {
     fn new(x: Factor<'_>, batch: &[usize], contracting: &[usize], dtype: DType) -> Matrices {
         let free = x.view.other_axes(&[batch, contracting]);
-        let single_stride = |axes: &[usize]| match x.view.select_axes(axes).merged()[..] {
-            [] => Some(1),
-            [(_, stride)] if stride > 0 => Some(stride as usize),
-            _ => None,
-        };
         let free_dims: Dims = free.iter().map(|&axis| x.view.dims[axis]).collect();
-        if let (Some(free_stride), Some(depth_stride)) = (single_stride(&free), single_stride(contracting))
+        if let (Some(free_stride), Some(depth_stride)) =
+            (single_stride(x.view, &free), single_stride(x.view, contracting))
             && (x.tensor.dtype() == dtype || x.view.len() >= x.tensor.len())
         {
             let (tensor, batch) = (x.tensor.convert(dtype), x.view.select_axes(batch));
@@ -46,6 +42,73 @@ impl Matrices {
 
     fn bytes_from(&self, offset: usize) -> &[u8] {
         &self.tensor.bytes()[offset * self.tensor.dtype().size()..]
+    }
+}
+
+/// From one element along these axes to the next, if that is always the same.
+fn single_stride(view: &View, axes: &[usize]) -> Option<usize> {
+    match view.select_axes(axes).merged()[..] {
+        [] => Some(1),
+        [(_, stride)] if stride > 0 => Some(stride as usize),
+        _ => None,
+    }
+}
+
+/// A [`dot`] of two matrices that are read where they lie, worked out once for a loop that has it on each trip.
+#[derive(Clone)]
+pub struct PlainDot {
+    product: Product,
+    /// Each operand's first element, and the strides of its free and its contracted elements.
+    layouts: [[usize; 3]; 2],
+    dims: Dims,
+}
+
+impl PlainDot {
+    /// For operands and a result that are all of `dtype`.
+    pub fn new([lhs, rhs]: [&View; 2], dims: &DotDims, dtype: DType) -> Option<PlainDot> {
+        if !matches!(dtype, DType::F32 | DType::F64) || !dims.lhs_batch.is_empty() || lhs.is_empty() || rhs.is_empty() {
+            return None;
+        }
+        let side = |view: &View, contracting: &[usize]| {
+            let free = view.other_axes(&[contracting]);
+            let layout = [view.offset, single_stride(view, &free)?, single_stride(view, contracting)?];
+            Some((layout, view.select_axes(&free).dims))
+        };
+        let ((left, rows), (right, columns)) = (side(lhs, &dims.lhs_contracting)?, side(rhs, &dims.rhs_contracting)?);
+        let dims = rows.iter().chain(&columns).copied().collect();
+        let [rows, columns] = [rows, columns].map(|free| free.iter().product());
+        let product =
+            Product { dtype, rows, depth: lhs.len() / rows, columns, out_row_stride: columns, accumulate: false };
+        Some(PlainDot { product, layouts: [left, right], dims })
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.product.dtype
+    }
+
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    /// How many elements an operand must have.
+    pub fn extent(&self, side: usize) -> usize {
+        let ([first, free, contracted], Product { rows, depth, columns, .. }) = (self.layouts[side], self.product);
+        first + ([rows, columns][side] - 1) * free + (depth - 1) * contracted + 1
+    }
+
+    /// Whether it keeps to the thread that runs it.
+    pub fn is_one_task(&self) -> bool {
+        self.product.is_one_tile()
+    }
+
+    pub fn run(&self, out: &mut [u8], operands: [&[u8]; 2]) {
+        let [lhs, rhs] = [0, 1].map(|side| &operands[side][self.layouts[side][0] * self.dtype().size()..]);
+        let [[_, row_stride, left_depth], [_, column_stride, right_depth]] = self.layouts;
+        self.product.run(
+            out,
+            Matrix { bytes: lhs, row_stride, column_stride: left_depth },
+            Matrix { bytes: rhs, row_stride: right_depth, column_stride },
+        );
     }
 }
 

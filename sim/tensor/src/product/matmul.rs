@@ -99,11 +99,10 @@ impl Product {
         }
         let shape = (self.rows, self.columns).strides((self.out_row_stride, 1));
         let mut out = ArrayViewMut2::from_shape(shape, cast_slice_mut(out)).expect("the result's buffer holds it");
-        let (rows, columns) = self.tile();
-        if rows >= self.rows && columns >= self.columns {
+        if self.is_one_tile() {
             return multiply(self, out, lhs, rhs);
         }
-        let mut tiles = Vec::new();
+        let ((rows, columns), mut tiles) = (self.tile(), Vec::new());
         for (j, mut rest) in out.axis_chunks_iter_mut(Axis(1), columns).enumerate() {
             for top in (0..self.rows).step_by(rows) {
                 let tile;
@@ -123,6 +122,11 @@ impl Product {
     fn wide_tile<T: Number + LinalgScalar>(&self, mut out: ArrayViewMut2<'_, T>, lhs: Matrix<'_>, rhs: Matrix<'_>) {
         let (lhs, rhs) = (lhs.view(out.nrows(), self.depth), rhs.view(self.depth, out.ncols()));
         general_mat_mul(T::one(), &lhs, &rhs, if self.accumulate { T::one() } else { T::zero() }, &mut out);
+    }
+
+    pub(super) fn is_one_tile(&self) -> bool {
+        let (rows, columns) = self.tile();
+        rows >= self.rows && columns >= self.columns
     }
 
     /// The rows and columns of a tile. A kernel rounds differently at different sizes, so only the shape decides.

@@ -7,7 +7,7 @@ mod patches;
 mod ragged;
 
 pub use convolution::convolution;
-pub use dot::{Factor, dot};
+pub use dot::{Factor, PlainDot, dot};
 pub use matmul::TINY_WORK;
 pub use ragged::ragged_dot;
 

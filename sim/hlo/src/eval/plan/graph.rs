@@ -125,6 +125,22 @@ impl<'a> Graph<'a> {
         declared.filter(|array| array.elements() == len).map_or(Dims::from_slice(&[len]), |array| array.dims.clone())
     }
 
+    /// Of a [`Kind::Dot`], in the order in which the kernel takes them: each operand's source and its view of that.
+    pub(super) fn factors(
+        &self,
+        node: &Node<'_>,
+        dims: &DotDims,
+        is_swapped: bool,
+    ) -> ([NodeId; 2], [View; 2], DotDims) {
+        let view = |side: usize| {
+            let declared = self.instruction((node.site.0, self.instruction(node.site).operands[side])).shape.as_array();
+            let dense = || View::dense(declared.map_or(&[], |array| &array.dims));
+            self.viewed(node.operands[side]).1.cloned().unwrap_or_else(dense)
+        };
+        let (sides, dims) = if is_swapped { ([1, 0], dims.swapped()) } else { ([0, 1], dims.clone()) };
+        (sides.map(|side| self.viewed(node.operands[side]).0), sides.map(view), dims)
+    }
+
     pub(super) fn is_parameter(&self, id: InstrId) -> bool {
         matches!(self.instruction((self.computation, id)).op, Op::Parameter(_))
     }

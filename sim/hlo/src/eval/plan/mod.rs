@@ -16,7 +16,7 @@ mod steps;
 use std::sync::Arc;
 
 use cranelift_entity::EntityRef;
-pub use hot_loop::HotLoop;
+pub use hot_loop::{HotLoop, Hurried, Way};
 use rustc_hash::FxHashSet;
 
 use self::graph::{Graph, Kind};
@@ -96,7 +96,7 @@ impl Plan {
 
     /// Lets the next run compile it, if it can be.
     pub fn warm_up(&self) {
-        self.candidate.iter().for_each(|candidate| candidate.warmth.warm_up());
+        self.candidate.iter().for_each(|candidate| candidate.warmth.wait(0));
     }
 
     /// Whether it has become machine code.

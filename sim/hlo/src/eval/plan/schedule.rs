@@ -4,6 +4,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tpusim_tensor::elementwise::{self, Builder, Term};
+use tpusim_tensor::product::PlainDot;
 use tpusim_tensor::{DType, View};
 
 use super::Site;
@@ -73,14 +74,13 @@ fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>
         }
         (&Kind::ArgExtreme { largest }, _) => (Action::Array(Kernel::ArgExtreme { largest }), operands),
         (&Kind::Dot { dims, is_swapped }, Shape::Array(result)) => {
-            let view = |side: usize| {
-                let declared = graph.instruction((node.site.0, instruction.operands[side])).shape.as_array();
-                let dense = || View::dense(declared.map_or(&[], |array| &array.dims));
-                graph.viewed(node.operands[side]).1.cloned().unwrap_or_else(dense)
+            let (sources, views, dims) = graph.factors(node, dims, is_swapped);
+            let has_one_type = sources.iter().all(|&id| graph.nodes[id].array.is_some_and(|it| it.0 == result.dtype));
+            let kernel = match PlainDot::new(views.each_ref(), &dims, result.dtype).filter(|_| has_one_type) {
+                Some(plain) => Kernel::PlainDot(Box::new(plain)),
+                None => Kernel::Dot(Box::new((views, dims)), result.dtype),
             };
-            let (sides, dims) = if is_swapped { ([1, 0], dims.swapped()) } else { ([0, 1], dims.clone()) };
-            let kernel = Kernel::Dot(Box::new((sides.map(view), dims)), result.dtype);
-            (Action::Array(kernel), sides.iter().map(|&side| graph.viewed(operands[side]).0).collect())
+            (Action::Array(kernel), SmallVec::from_slice(&sources))
         }
         _ => (Action::Evaluate, operands),
     };

@@ -5,7 +5,7 @@ use std::mem::take;
 use smallvec::SmallVec;
 use tpusim_tensor::combine::Combiner;
 use tpusim_tensor::elementwise::Program;
-use tpusim_tensor::product::{self, Factor};
+use tpusim_tensor::product::{self, Factor, PlainDot};
 use tpusim_tensor::spec::{BinaryOp, DotDims};
 use tpusim_tensor::{DType, Dims, Tensor, View, reduce};
 
@@ -49,6 +49,7 @@ pub(super) enum Kernel {
     Read(View),
     Loop(Box<Program>, Dims),
     Dot(Box<([View; 2], DotDims)>, DType),
+    PlainDot(Box<PlainDot>),
     Reduce(Box<Reduction>),
     ArgExtreme { largest: bool },
 }
@@ -143,6 +144,11 @@ impl Kernel {
             Kernel::Dot(dot, dtype) => {
                 let [lhs, rhs] = [0, 1].map(|side| Factor { tensor: tensors[side], view: &dot.0[side] });
                 product::dot(lhs, rhs, &dot.1, *dtype)
+            }
+            Kernel::PlainDot(dot) => {
+                let mut result = Tensor::blank(dot.dtype(), dot.dims());
+                dot.run(result.bytes_mut(), [tensors[0].bytes(), tensors[1].bytes()]);
+                result
             }
             Kernel::Reduce(reduction) => reduction.run(&tensors)?,
             Kernel::ArgExtreme { largest } => {

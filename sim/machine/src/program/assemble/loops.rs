@@ -4,12 +4,12 @@
 //! for each element, and an element that a trip only hands on costs nothing.
 
 use rustc_hash::FxHashSet;
-use tpusim_hlo::eval::HotLoop;
-use tpusim_hlo::{Computation, ComputationId, InstrId, Op, Result};
+use tpusim_hlo::eval::{HotLoop, Way};
+use tpusim_hlo::{Computation, ComputationId, InstrId, Op, Result, Shape};
 
 use super::Assembler;
 use super::frame::{SlotFrame, TO_THE_END};
-use crate::program::{PlainLoop, Read, Site, Slot, Step};
+use crate::program::{InnerWay, PlainLoop, Read, Site, Slot, Step};
 
 /// The steps that carry a loop's state from one place to the next.
 #[derive(Default)]
@@ -45,13 +45,10 @@ impl<'a> Assembler<'a> {
         let block = self.open_block(frame.site(at), None);
         self.code.steps.extend(handovers.into_loop);
         let test = self.emit(Step::EnterLoop { block }) + 1;
-        let (only_computes, given_trips) = (is_pure(&condition) && is_pure(&body), frame.computation[at].given_trips);
-        let is_discreet = || {
-            given_trips.is_none()
-                && keeps_its_values(&condition, Some(condition.computation.root))
-                && keeps_its_values(&body, None)
-        };
-        let shortcut = (only_computes || is_discreet()).then(|| self.emit(Step::Jump(test + 1)));
+        let given_trips = frame.computation[at].given_trips;
+        let only_computes = self.only_computes(condition.id) && self.only_computes(body.id);
+        let only_talks = given_trips.is_none() && only_talks(condition.computation) && only_talks(body.computation);
+        let shortcut = (only_computes || only_talks).then(|| self.emit(Step::Jump(test + 1)));
         self.code.steps.extend(handovers.into_condition);
         self.computation(&condition)?;
         self.code.steps.extend(handovers.out_of_condition);
@@ -67,12 +64,16 @@ impl<'a> Assembler<'a> {
         self.code.blocks[block].steps.end = end;
         if let Some(shortcut) = shortcut {
             let needed = |id, at| {
-                let frame = if id == body.id { &body } else { &condition };
-                frame.computed[at] && takes_fixed_time(&frame.computation[at].op)
+                let instruction = &self.module.computations[id][at];
+                instruction.shape != Shape::Token && (self.needed)(id, at) && takes_fixed_time(&instruction.op)
             };
-            let tested = given_trips.is_none().then_some(condition.id);
-            let values = HotLoop::new(self.module, tested, body.id, needed, self.numerics);
-            let plain = Box::new(PlainLoop { block, trip: shortcut + 1..end, decision, state, is_apart, values });
+            let (tested, trip) = (given_trips.is_none().then_some(condition.id), shortcut + 1..end);
+            let is_alone =
+                keeps_its_values(&condition, Some(condition.computation.root)) && keeps_its_values(&body, None);
+            let values = is_alone.then(|| HotLoop::new(self.module, tested, body.id, needed, self.numerics)).flatten();
+            let ways = values.iter().flat_map(HotLoop::ways).map(|way| inner_way(&self.code.steps[trip.clone()], way));
+            let (ways, is_straight) = (ways.collect(), self.code.blocks.len() == block + 1);
+            let plain = Box::new(PlainLoop { block, trip, decision, state, is_apart, is_straight, values, ways });
             self.code.steps[shortcut] = if only_computes { Step::Hurry(plain) } else { Step::Lap(plain) };
         }
         match given_trips {
@@ -80,6 +81,26 @@ impl<'a> Assembler<'a> {
             None => self.decide(decision, frame.site(at), condition.root(), vec![decision + 1, end]),
         }
         Ok(())
+    }
+
+    /// Whether it needs nothing from outside the core, and neither do its branches and loops.
+    fn only_computes(&mut self, id: ComputationId) -> bool {
+        let (module, mut pending, mut within) = (self.module, vec![id], Vec::new());
+        while let Some(id) = pending.pop() {
+            if self.pure.contains(id) {
+                continue;
+            }
+            for op in module.computations[id].instructions.values().map(|instruction| &instruction.op) {
+                match op {
+                    Op::While { .. } | Op::Conditional { .. } => pending.extend(op.callees()),
+                    _ if takes_fixed_time(op) => {}
+                    _ => return false,
+                }
+            }
+            within.push(id);
+        }
+        within.into_iter().for_each(|id| _ = self.pure.insert(id));
+        true
     }
 
     fn settle(&mut self, body: ComputationId, first_collective: usize) {
@@ -153,18 +174,30 @@ fn takes_fixed_time(op: &Op) -> bool {
     op.is_self_contained() && !matches!(op, Op::CopyStart | Op::CopyDone)
 }
 
-fn is_pure(frame: &SlotFrame<'_>) -> bool {
-    frame.computation.instructions.values().all(|instruction| takes_fixed_time(&instruction.op))
+/// Whether it is straight, and pure but for transfers to and from the host.
+fn only_talks(computation: &Computation) -> bool {
+    let is_transfer = |op: &Op| matches!(op, Op::Send(_) | Op::SendDone(_) | Op::Recv(_) | Op::RecvDone(_));
+    computation.instructions.values().all(|it| is_transfer(&it.op) || takes_fixed_time(&it.op))
 }
 
-/// Whether it is pure but for transfers that carry no value which this run computes, unless that is `predicate`.
+/// Whether its transfers carry no value which this run computes, unless that is `predicate`.
 fn keeps_its_values(frame: &SlotFrame<'_>, predicate: Option<InstrId>) -> bool {
     frame.computation.instructions.iter().all(|(at, instruction)| match instruction.op {
         Op::Send(_) => !frame.computed[instruction.operands[0]] || Some(instruction.operands[0]) == predicate,
         Op::RecvDone(_) => !frame.computed[at],
-        Op::SendDone(_) | Op::Recv(_) => true,
-        ref op => takes_fixed_time(op),
+        _ => true,
     })
+}
+
+fn inner_way(steps: &[Step], way: &Way) -> InnerWay {
+    let (wanted, index) = (Site { computation: way.computation, instruction: way.instruction }, way.index);
+    let found = steps.iter().find_map(|step| match step {
+        Step::Branch { site, number, targets, .. } if *site == wanted => {
+            Some(InnerWay { branch: *number, index, target: targets[index] })
+        }
+        _ => None,
+    });
+    found.expect("each loop and conditional has its decision")
 }
 
 /// Whether the state is never wanted whole within the loop.

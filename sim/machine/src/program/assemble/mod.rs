@@ -42,6 +42,7 @@ pub(super) fn assemble(
         nesting,
         trip_ends,
         communicators: communicators(module),
+        pure: EntitySet::new(),
         ports: FxHashMap::default(),
         code: Code::default(),
     };
@@ -62,6 +63,8 @@ struct Assembler<'a> {
     /// The last send and the last reply of each round trip.
     trip_ends: FxHashMap<Port, usize>,
     communicators: EntitySet<ComputationId>,
+    /// Those that have been found to only compute.
+    pure: EntitySet<ComputationId>,
     ports: FxHashMap<Port, usize>,
     code: Code,
 }

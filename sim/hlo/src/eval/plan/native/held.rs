@@ -1,6 +1,6 @@
 //! Values while they are compiled: small arrays in registers, and large ones in tensors that are updated in place.
 
-use tpusim_native::{Array, Buffer, Code, Emitter};
+use tpusim_native::{Array, Buffer, Code, Emitter, LOG_ENTRIES};
 use tpusim_tensor::{DType, Dims, Tensor, View};
 
 use super::{Compiled, Origin, Outcome, Path};
@@ -68,6 +68,12 @@ impl Memory {
             }
             Value::Sizes(_) => return None,
         })
+    }
+
+    pub fn keep_log(&mut self, emitter: &mut Emitter<'_>) {
+        let buffer = emitter.tensor(DType::U32, LOG_ENTRIES);
+        emitter.keep_log(buffer);
+        self.add(Origin::Blank(DType::U32, Dims::from_slice(&[LOG_ENTRIES])), buffer, &[LOG_ENTRIES]);
     }
 
     pub fn constant(&mut self, emitter: &mut Emitter<'_>, x: &Tensor) -> Held {
@@ -158,53 +164,50 @@ impl Memory {
         self.tensors.iter().all(|it| it.updates == 0)
     }
 
-    fn is_small(&self, tensor: usize) -> bool {
-        let buffer = self.tensors[tensor].buffer;
-        Array::can_hold(buffer.dtype(), buffer.count())
+    /// How often each tensor has been updated on the way here.
+    pub fn updates(&self) -> Vec<usize> {
+        self.tensors.iter().map(|it| it.updates).collect()
     }
 
-    /// Loads the small arrays of a loop's `given` state, which go from trip to trip in registers.
-    pub fn load_small(&self, emitter: &mut Emitter<'_>, given: &Held, arrays: &mut Vec<Array>) -> Option<()> {
-        match given {
-            &Held::Stored { tensor, .. } if self.is_small(tensor) => arrays.push(self.array(emitter, given)?),
-            Held::Tuple(parts) => parts.iter().try_for_each(|part| self.load_small(emitter, part, arrays))?,
-            _ => {}
+    pub fn set_updates(&mut self, updates: &[usize]) {
+        self.tensors.iter_mut().zip(updates).for_each(|(tensor, &updates)| tensor.updates = updates);
+    }
+
+    /// Whether it is an array that goes from trip to trip, or out of a branch, in registers.
+    fn is_small(&self, held: &Held) -> bool {
+        self.dtype(held).zip(held.dims()).is_some_and(|(dtype, dims)| Array::can_hold(dtype, dims.iter().product()))
+    }
+
+    /// The small arrays of a value, if each large one is in the tensor that `form` has there, and no constant was updated.
+    pub fn small_arrays(&self, emitter: &mut Emitter<'_>, form: &Held, value: &Held) -> Option<Vec<Array>> {
+        if self.tensors.iter().any(|it| matches!(it.origin, Origin::Constant(_)) && it.updates > 0) {
+            return None;
         }
-        Some(())
+        match (form, value) {
+            (Held::Absent, Held::Absent) => Some(Vec::new()),
+            _ if self.is_small(form) => Some(vec![self.array(emitter, value)?]),
+            (Held::Stored { tensor, .. }, Held::Stored { tensor: same, .. }) if tensor == same => {
+                self.buffer(emitter, value).map(|_| Vec::new())
+            }
+            (Held::Tuple(parts), _) => {
+                let part = |(index, part)| self.small_arrays(emitter, part, &value.part(index)?);
+                Some(parts.iter().enumerate().map(part).collect::<Option<Vec<_>>>()?.concat())
+            }
+            _ => None,
+        }
     }
 
-    /// The loop's state now: `arrays` for the small ones, and the large ones as they stand.
-    pub fn with_small(&self, given: &Held, arrays: &mut std::slice::Iter<'_, Array>) -> Option<Held> {
-        Some(match *given {
-            Held::Stored { tensor, ref dims, .. } if self.is_small(tensor) => {
-                Held::Small(arrays.next()?.clone(), dims.clone())
-            }
+    /// A value of that form: `arrays` for the small ones, and the large ones as they stand.
+    pub fn with_small(&self, form: &Held, arrays: &mut std::slice::Iter<'_, Array>) -> Option<Held> {
+        Some(match *form {
+            _ if self.is_small(form) => Held::Small(arrays.next()?.clone(), form.dims()?.into()),
             Held::Stored { tensor, ref dims, .. } => {
                 Held::Stored { tensor, updates: self.tensors[tensor].updates, dims: dims.clone() }
             }
             Held::Tuple(ref parts) => {
                 Held::Tuple(parts.iter().map(|it| self.with_small(it, arrays)).collect::<Option<_>>()?)
             }
-            _ => given.clone(),
+            _ => form.clone(),
         })
-    }
-
-    /// The small arrays of the `next` state, if each large one has stayed in its tensor and no constant was updated.
-    pub fn next_trip(&self, emitter: &mut Emitter<'_>, given: &Held, next: &Held) -> Option<Vec<Array>> {
-        if self.tensors.iter().any(|it| matches!(it.origin, Origin::Constant(_)) && it.updates > 0) {
-            return None;
-        }
-        match (given, next) {
-            (Held::Absent, Held::Absent) => Some(Vec::new()),
-            (&Held::Stored { tensor, .. }, _) if self.is_small(tensor) => Some(vec![self.array(emitter, next)?]),
-            (Held::Stored { tensor, .. }, Held::Stored { tensor: same, .. }) if tensor == same => {
-                self.buffer(emitter, next).map(|_| Vec::new())
-            }
-            (Held::Tuple(parts), _) => {
-                let part = |(index, part)| self.next_trip(emitter, part, &next.part(index)?);
-                Some(parts.iter().enumerate().map(part).collect::<Option<Vec<_>>>()?.concat())
-            }
-            _ => None,
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs and loops as machine code: when they are compiled, and how values get in and out.
 
 mod held;
+mod nest;
 mod translate;
 
 use std::sync::OnceLock;
@@ -8,19 +9,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
-use tpusim_native::{Array, Code, MOST_ELEMENTS};
+use tpusim_native::{Code, MOST_ELEMENTS};
 use tpusim_tensor::{DType, Dims, Tensor};
 
 use self::held::{Held, Memory};
+pub(super) use self::nest::Nest;
 use self::translate::translate;
 use super::graph::{Graph, Kind};
 use crate::eval::Numerics;
-use crate::{InstrId, Op, Value};
+use crate::{ComputationId, InstrId, Op, Value};
+
+/// Which of its tensors is the log, if a loop has ways.
+pub(super) const LOG: usize = 0;
 
 /// Counts runs until interpreting them has cost about what compiling does.
 pub(super) struct Warmth {
-    /// Roughly the instructions of the CPU that a run would become.
-    pub size: usize,
+    /// Roughly the instructions of the CPU that a run would execute.
+    pub work: usize,
     runs_to_go: AtomicUsize,
     compiled: OnceLock<Option<Compiled>>,
 }
@@ -31,22 +36,26 @@ impl Warmth {
         /// What compiling costs at least, and for each instruction, in interpreted nodes.
         const COST: (usize, usize) = (4000, 150);
         const MOST_SIZE: usize = 8000;
-        let (mut nodes, mut size) = (1, 1);
+        let (mut nodes, mut size, mut in_kernels) = (1, 1, 0);
         for (graph, node) in graphs.iter().flat_map(|graph| graph.nodes.values().map(move |node| (graph, node))) {
             let len = node.array.map_or(1, |(_, len)| len);
             match (&node.kind, &graph.instruction(node.site).op) {
                 _ if matches!(graph.evaluator.numerics, Numerics::Nudged(_)) => return None,
                 (Kind::Slot { .. } | Kind::Constant(_) | Kind::View(_) | Kind::Tuple | Kind::Part(_), _) => continue,
                 (Kind::Evaluate, Op::DynamicUpdateSlice | Op::Scatter { .. }) => size += 8,
+                (Kind::Evaluate, Op::While { .. } | Op::Conditional { .. }) => size += 8,
                 (Kind::Elementwise(_) | Kind::Dot { .. } | Kind::Evaluate, _) if len <= MOST_ELEMENTS => {
                     size += len.div_ceil(4)
                 }
                 _ => return None,
             }
+            if let Kind::Dot { .. } = node.kind {
+                in_kernels += node.operands.iter().map(|&factor| graph.len(factor)).sum::<usize>();
+            }
             nodes += 1;
         }
         let runs_to_go = AtomicUsize::new((COST.0 + COST.1 * size) / nodes);
-        (size <= MOST_SIZE).then(|| Warmth { size, runs_to_go, compiled: OnceLock::new() })
+        (size <= MOST_SIZE).then(|| Warmth { work: size + in_kernels, runs_to_go, compiled: OnceLock::new() })
     }
 
     /// Counts a run.
@@ -61,8 +70,9 @@ impl Warmth {
         }
     }
 
-    pub fn warm_up(&self) {
-        self.runs_to_go.store(0, Ordering::Relaxed);
+    /// Sets how many runs are still to be interpreted.
+    pub fn wait(&self, runs: usize) {
+        self.runs_to_go.store(runs, Ordering::Relaxed);
     }
 
     pub fn is_compiled(&self) -> bool {
@@ -144,54 +154,33 @@ pub(super) fn compile_run(graph: &Graph<'_>, slots: &[Value]) -> Option<Compiled
         let mut slot = |emitter: &mut _, memory: &mut Memory, id: InstrId| {
             memory.take_in(emitter, &slots[id.index()], Path::from_slice(&[id.index()]))
         };
-        let results = translate(graph, emitter, &mut memory, &mut slot)?;
+        let results = translate(graph, &Nest::default(), emitter, &mut memory, &mut slot)?;
         let outcomes = results.iter().map(|result| memory.hand_out(emitter, result)).collect::<Option<_>>()?;
         Some((memory, outcomes))
     })?;
     Some(memory.compiled(code, outcomes))
 }
 
-/// The results take the places of `state`. Each graph has its computation's root as its one result, if that is needed.
+/// The results take the places of `state`.
 pub(super) fn compile_loop(
-    condition: Option<&Graph<'_>>,
-    body: &Graph<'_>,
+    nest: &Nest<'_>,
+    parts: (Option<ComputationId>, ComputationId),
     state: &[Value],
     is_apart: bool,
 ) -> Option<Compiled> {
     let (code, (memory, outcomes)) = Code::compile(|emitter| {
         let mut memory = Memory::default();
+        if !nest.ways.is_empty() {
+            memory.keep_log(emitter);
+        }
         let given =
             state.iter().enumerate().map(|(index, value)| memory.take_in(emitter, value, Path::from_slice(&[index])));
         let given = Held::Tuple(given.collect::<Option<_>>()?);
-        let mut first = Vec::new();
-        memory.load_small(emitter, &given, &mut first)?;
-
-        let call =
-            |graph: &Graph<'_>, emitter: &mut tpusim_native::Emitter<'_>, memory: &mut Memory, present: &[Array]| {
-                let whole = memory.with_small(&given, &mut present.iter())?;
-                let whole = if is_apart { whole } else { whole.part(0)? };
-                let mut slot = |_: &mut _, _: &mut Memory, id: InstrId| {
-                    Some(if graph.is_parameter(id) { whole.clone() } else { Held::Absent })
-                };
-                translate(graph, emitter, memory, &mut slot)?.pop()
-            };
-        let last = emitter.repeat(
-            &first,
-            &mut memory,
-            |emitter, memory, present| match condition {
-                Some(condition) => {
-                    let holds = call(condition, emitter, memory, present)?;
-                    memory.array(emitter, &holds).filter(|_| memory.is_untouched())
-                }
-                None => Array::constant(&Tensor::from_bools(&[], &[true])),
-            },
-            |emitter, memory, present| {
-                let next = call(body, emitter, memory, present)?;
-                memory.next_trip(emitter, &given, &if is_apart { next } else { Held::Tuple(vec![next]) })
-            },
-        )?;
-        let Held::Tuple(last) = memory.with_small(&given, &mut last.iter())? else { return None };
-        let outcomes = last.iter().map(|element| memory.hand_out(emitter, element)).collect::<Option<_>>()?;
+        let last = nest.repeat(parts, &if is_apart { given } else { given.part(0)? }, emitter, &mut memory)?;
+        let outcomes = match memory.hand_out(emitter, &last)? {
+            Outcome::Tuple(elements) if is_apart => elements,
+            whole => vec![whole],
+        };
         Some((memory, outcomes))
     })?;
     Some(memory.compiled(code, outcomes))

@@ -1,13 +1,16 @@
 //! A graph's nodes as machine code, each as the interpreter would compute it.
 
 use cranelift_entity::SecondaryMap;
-use tpusim_native::{Array, Emitter};
+use tpusim_native::{Array, Emitter, Factor};
 use tpusim_tensor::combine::Combiner;
 use tpusim_tensor::indexing::Windows;
+use tpusim_tensor::product::PlainDot;
 use tpusim_tensor::reduce::SEQUENTIAL_ROWS;
+use tpusim_tensor::spec::DotDims;
 use tpusim_tensor::{DType, Dims, Tensor, View, movement};
 
 use super::held::{Held, Memory};
+use super::nest::Nest;
 use crate::eval::plan::graph::{Graph, Kind, Node, NodeId};
 use crate::eval::scalar::{Expression, recognize_combiner};
 use crate::{ComputationId, InstrId, Op, Value};
@@ -18,22 +21,32 @@ const MOST_INSTRUCTIONS: usize = 60_000;
 /// Gives the graph's results. `slot` supplies the values from before the run.
 pub(super) fn translate<'e>(
     graph: &Graph<'_>,
+    nest: &Nest<'_>,
     emitter: &mut Emitter<'e>,
     memory: &mut Memory,
     slot: &mut dyn FnMut(&mut Emitter<'e>, &mut Memory, InstrId) -> Option<Held>,
 ) -> Option<Vec<Held>> {
     let mut is_needed: SecondaryMap<NodeId, bool> = SecondaryMap::new();
     graph.results.iter().for_each(|&(_, node)| is_needed[node] = true);
+    let steers = |node: &Node<'_>| {
+        matches!(
+            (&node.kind, &graph.instruction(node.site).op),
+            (Kind::Evaluate, Op::While { .. } | Op::Conditional { .. })
+        )
+    };
     for (id, node) in graph.nodes.iter().rev() {
+        // The log must have its ways.
+        is_needed[id] |= steers(node);
         if is_needed[id] {
-            node.operands.iter().for_each(|&operand| is_needed[operand] = true);
+            read_by(graph, node).for_each(|operand| is_needed[operand] = true);
         }
     }
     let mut values = SecondaryMap::with_default(Held::Absent);
     for (id, node) in graph.nodes.iter().filter(|&(id, _)| is_needed[id]) {
-        let operands = Vec::from_iter(node.operands.iter().map(|&operand| &values[operand]));
+        let operands = Vec::from_iter(read_by(graph, node).map(|operand| &values[operand]));
         let value = match node.kind {
             Kind::Slot { instruction, .. } => slot(emitter, memory, instruction)?,
+            _ if steers(node) => nest.steer(node.site, &graph.instruction(node.site).op, &operands, emitter, memory)?,
             _ => Translator { graph, emitter, memory }.node(node, &operands)?,
         };
         if emitter.size() > MOST_INSTRUCTIONS {
@@ -42,6 +55,11 @@ pub(super) fn translate<'e>(
         values[id] = value;
     }
     Some(graph.results.iter().map(|&(_, node)| values[node].clone()).collect())
+}
+
+/// A product reads through its operands' views.
+fn read_by(graph: &Graph<'_>, node: &Node<'_>) -> impl Iterator<Item = NodeId> {
+    node.operands.iter().map(|&id| if matches!(node.kind, Kind::Dot { .. }) { graph.viewed(id).0 } else { id })
 }
 
 struct Translator<'a, 'e> {
@@ -64,8 +82,8 @@ impl Translator<'_, '_> {
                 self.emitter.apply(*op, &Vec::from_iter(&arrays), node.array?.0)?
             }
             (Kind::Dot { dims, is_swapped: false }, &[lhs, rhs]) => {
-                let arrays = self.arrays(operands)?;
-                self.emitter.dot([(&arrays[0], lhs.dims()?), (&arrays[1], rhs.dims()?)], dims)?
+                let (_, views, dims) = self.graph.factors(node, dims, false);
+                self.dot([lhs, rhs], &views, &dims, node.array?.0)?
             }
             (Kind::Evaluate, [x, ..]) => match &instruction.op {
                 Op::DynamicUpdateSlice | Op::Scatter { .. } => {
@@ -85,6 +103,20 @@ impl Translator<'_, '_> {
 
     fn arrays(&mut self, operands: &[&Held]) -> Option<Vec<Array>> {
         operands.iter().map(|held| self.memory.array(self.emitter, held)).collect()
+    }
+
+    fn dot(&mut self, sources: [&Held; 2], views: &[View; 2], dims: &DotDims, dtype: DType) -> Option<Array> {
+        let [lhs, rhs] = [0, 1].map(|side| self.memory.viewed(self.emitter, sources[side], &views[side]));
+        if let Some((lhs, rhs)) = lhs.zip(rhs)
+            && let Some(product) = self.emitter.dot([(&lhs, views[0].dims()), (&rhs, views[1].dims())], dims)
+        {
+            return Some(product);
+        }
+        let [lhs, rhs] = sources.map(|source| match source {
+            Held::Small(array, _) => Some(Factor::Small(array.clone())),
+            _ => self.memory.buffer(self.emitter, source).map(Factor::Stored),
+        });
+        self.emitter.dot_by_kernel(PlainDot::new(views.each_ref(), dims, dtype)?, [lhs?, rhs?])
     }
 
     fn view(&mut self, source: &Held, view: &View) -> Option<Held> {
