@@ -24,7 +24,13 @@ pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_>) {
 fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &mut [f32]) {
     let columns = matrix.transposed();
     if columns.has_dense_rows() && matrix.rows > 1 {
-        for (column, sum) in sums.iter_mut().enumerate() {
+        let (groups, rest) = sums.as_chunks_mut::<4>();
+        for (group, sums) in groups.iter_mut().enumerate() {
+            let first = 4 * group;
+            let four = [columns.row(first), columns.row(first + 1), columns.row(first + 2), columns.row(first + 3)];
+            *sums = four_dots(simd, vector, four);
+        }
+        for (column, sum) in (4 * groups.len()..).zip(rest) {
             *sum = dot(simd, vector, columns.row(column));
         }
         return;
@@ -41,6 +47,28 @@ fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sum
     for (k, factor) in vector.iter().enumerate().skip(4 * grouped.len()) {
         sums.iter_mut().enumerate().for_each(|(column, sum)| *sum += factor * matrix.at(k, column));
     }
+}
+
+/// They share each load of `vector`.
+#[inline(always)]
+fn four_dots<S: Simd>(simd: S, vector: &[f32], others: [&[f32]; 4]) -> [f32; 4] {
+    let (whole, rest) = S::as_simd_f32s(vector);
+    let (mut sums, mut totals, mut rows) = ([simd.splat_f32s(0.0); 4], [0.0; 4], [whole; 4]);
+    for (row, other) in rows.iter_mut().zip(others) {
+        *row = &S::as_simd_f32s(other).0[..whole.len()];
+    }
+    for (index, &factor) in whole.iter().enumerate() {
+        for (sum, row) in sums.iter_mut().zip(rows) {
+            *sum = simd.mul_add_e_f32s(factor, row[index], *sum);
+        }
+    }
+    for ((total, sum), other) in totals.iter_mut().zip(sums).zip(others) {
+        *total = simd.reduce_sum_f32s(sum);
+        for (a, b) in rest.iter().zip(&other[vector.len() - rest.len()..]) {
+            *total += a * b;
+        }
+    }
+    totals
 }
 
 /// Several sums at once hide the time that each addition takes.

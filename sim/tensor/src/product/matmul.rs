@@ -125,6 +125,10 @@ impl Product {
     }
 
     pub(super) fn is_one_tile(&self) -> bool {
+        // Working out a tile takes as long as a small product.
+        if self.rows <= TILE_ROWS && self.rows.max(16) * self.depth * self.columns <= TASK_WORK {
+            return true;
+        }
         let (rows, columns) = self.tile();
         rows >= self.rows && columns >= self.columns
     }
