@@ -97,6 +97,18 @@ fn subtract_scaled<T: Field>(target: &mut [T], factor: T, source: &[T]) {
     });
 }
 
+/// As [`subtract_scaled`] for each term in turn, with fewer passes over `target`.
+fn subtract_all<'a, T: Field + 'a>(target: &mut [T], terms: impl Iterator<Item = (T, &'a [T])>) {
+    let terms = Vec::from_iter(terms);
+    let (groups, rest) = terms.as_chunks::<4>();
+    vectorized!(for &[(p, a), (q, b), (r, c), (s, d)] in groups {
+        for ((((x, &a), &b), &c), &d) in target.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+            *x = *x - p * a - q * b - r * c - s * d;
+        }
+    });
+    rest.iter().for_each(|&(factor, source)| subtract_scaled(target, factor, source));
+}
+
 /// The sum of `a · conj(b)`.
 fn inner_product<T: Field>(a: &[T], b: &[T]) -> T {
     /// Several sums at once hide the time that each addition takes.

@@ -1,6 +1,6 @@
 //! Triangular factors, and solving with them.
 
-use super::{Field, Matrix, Stack, by_field, inner_product, stack_like, subtract_scaled};
+use super::{Field, Matrix, Stack, by_field, stack_like, subtract_all, subtract_scaled};
 use crate::parallel::heed_stop;
 use crate::spec::{Transpose, TriangularSolve};
 use crate::{DType, Result, Tensor};
@@ -8,26 +8,27 @@ use crate::{DType, Result, Tensor};
 /// Reads one triangle and leaves zeros in the other. A matrix that is not positive definite gives NaNs.
 pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
     fn each<T: Field>(a: &Tensor, lower: bool) -> Result<Tensor> {
-        let factor = |a: Matrix<T>| if lower { lower_factor(&a) } else { lower_factor(&a.transposed()).transposed() };
+        let factor = |a: Matrix<T>| if lower { upper_factor(a.transposed()).transposed() } else { upper_factor(a) };
         Ok(stack_like(a, Stack::of(a)?.matrices(a).into_iter().map(factor)))
     }
     by_field!(a, each(a, lower))
 }
 
-fn lower_factor<T: Field>(a: &Matrix<T>) -> Matrix<T> {
-    let mut l = Matrix::from_fn(a.rows, a.rows, |_, _| T::zero());
-    for i in 0..a.rows {
+fn upper_factor<T: Field>(mut a: Matrix<T>) -> Matrix<T> {
+    let size = a.rows;
+    for i in 0..size {
         heed_stop();
-        for j in 0..=i {
-            let rest = a[(i, j)] - inner_product(&l.row(i)[..j], &l.row(j)[..j]);
-            l[(i, j)] = match j < i {
-                true => rest / l[(j, j)],
-                false if rest.re() > 0.0 => T::real(rest.re().sqrt()),
-                false => return Matrix::from_fn(a.rows, a.rows, |_, _| T::real(f64::NAN)),
-            };
-        }
+        let (done, rest) = a.elements.split_at_mut(i * size);
+        let (below, row) = rest[..size].split_at_mut(i);
+        below.fill(T::zero());
+        subtract_all(row, done.chunks(size).map(|earlier| (earlier[i].conj(), &earlier[i..])));
+        let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
+            return Matrix::from_fn(size, size, |_, _| T::real(f64::NAN));
+        };
+        row.iter_mut().for_each(|element| *element = *element / T::real(root));
+        row[0] = T::real(root);
     }
-    l
+    a
 }
 
 /// The `x` of `op(a) · x = b`, or of `x · op(a) = b`.
@@ -49,11 +50,11 @@ pub fn triangular_solve(a: &Tensor, b: &Tensor, form: TriangularSolve) -> Result
 fn substitute<T: Field>(a: &Matrix<T>, mut x: Matrix<T>, lower: bool, unit_diagonal: bool) -> Matrix<T> {
     for step in 0..a.rows {
         heed_stop();
-        let (i, solved) = if lower { (step, 0..step) } else { (a.rows - 1 - step, a.rows - step..a.rows) };
-        for j in solved {
-            let (target, source) = x.rows_mut(i, j);
-            subtract_scaled(target, a[(i, j)], source);
-        }
+        let i = if lower { step } else { a.rows - 1 - step };
+        let (above, rest) = x.elements.split_at_mut(i * x.columns);
+        let (row, below) = rest.split_at_mut(x.columns);
+        let (factors, solved) = if lower { (&a.row(i)[..i], above) } else { (&a.row(i)[i + 1..], below) };
+        subtract_all(row, factors.iter().copied().zip(solved.chunks(x.columns)));
         if !unit_diagonal {
             x.row_mut(i).iter_mut().for_each(|element| *element = *element / a[(i, i)]);
         }
