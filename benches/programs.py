@@ -217,10 +217,51 @@ def kalman_filter() -> Program:
     return smooth, [normal(4, 4) / 2, normal(20_000)]
 
 
+def branching_loop() -> Program:
+    def step(trip: Array, x: Array) -> Any:
+        return lax.cond(trip % 3 == 0, lambda: x * 0.99, lambda: x + 0.01)
+
+    return lambda x: lax.fori_loop(0, 1_000_000, step, x), [normal(4)]
+
+
+def nested_loops() -> Program:
+    """Counts the steps of Collatz's sequences."""
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(state[0] % 2 == 0, state[0] // 2, 3 * state[0] + 1), state[1] + 1
+
+    def count(start: Array, total: Array) -> Any:
+        return lax.while_loop(lambda state: state[0] != 1, step, (start, total))[1]
+
+    return lambda end: lax.fori_loop(1, end, count, 0), [np.int32(30_000)]
+
+
+def recurrent_cell() -> Program:
+    def run(weights: Array, inputs: Array) -> Any:
+        return lax.scan(lambda state, x: (jnp.tanh(weights @ state + x), state), inputs[0], inputs)[1]
+
+    return run, [normal(32, 32), normal(20_000, 32)]
+
+
+def page_rank() -> Program:
+    nodes = 50_000
+
+    def rank(senders: Array, receivers: Array) -> Any:
+        degrees = jnp.zeros(nodes).at[senders].add(1.0)
+
+        def step(_: Array, ranks: Array) -> Array:
+            return 0.15 + 0.85 * jax.ops.segment_sum((ranks / degrees)[senders], receivers, nodes)
+
+        return lax.fori_loop(0, 20, step, jnp.ones(nodes))
+
+    return rank, list(rng.integers(0, nodes, (2, 500_000), np.int32))
+
+
 PROGRAMS = [
     transformer_training, transformer_bf16, convnet_training, decoding, lstm_training, embedding_training, adam_update,
     dropout_bits, sampling_sort, scalar_loop, heat_stencil, wave_stencil, jacobi_stencil, graph_training,
-    metropolis_sampler, langevin_sampler, n_bodies, k_means, kalman_filter,
+    metropolis_sampler, langevin_sampler, n_bodies, k_means, kalman_filter, branching_loop, nested_loops,
+    recurrent_cell, page_rank,
 ]  # fmt: skip
 
 

@@ -132,6 +132,8 @@ pub(crate) fn read_all(tensors: &[Tensor], view: &View) -> Vec<Tensor> {
 pub(crate) struct Loops {
     /// `target[i] = op(target[i], source[i])`.
     pub merge: RunLoop,
+    /// Likewise for each element of the source in turn, at its own index of the target. One beyond that is dropped.
+    pub merge_at: fn(&mut [u8], &[u32], &[u8]),
     /// From `[_, rows, inner]` into `[_, 1, inner]`, given `rows` and `inner`. Neither is 0.
     pub fold: fn(&mut [u8], &[u8], usize, usize),
     /// Makes each row of the given length the reduction of all rows so far.
@@ -144,6 +146,7 @@ macro_rules! loops {
             merge: |axis, target, source, origins| {
                 $($wrapper!)?(merge::<$type>(axis, target, source, origins, $op))
             },
+            merge_at: |target, indices, source| merge_at::<$type>(cast_slice_mut(target), indices, cast_slice(source), $op),
             fold: |out, source, rows, inner| {
                 $($wrapper!)?(fold::<$type>(cast_slice_mut(out), cast_slice(source), rows, inner, $op))
             },
@@ -186,6 +189,15 @@ impl Loops {
 #[inline(always)]
 fn merge<T: Pod>(axis: Axis, target: &mut [u8], source: &[u8], origins: &[Origin], op: impl Fn(T, T) -> T) {
     axis.zip(target, source, origins, |to: &mut T, from| *to = op(*to, from));
+}
+
+#[inline(always)]
+fn merge_at<T: Pod>(target: &mut [T], indices: &[u32], source: &[T], op: impl Fn(T, T) -> T) {
+    for (&index, &new) in indices.iter().zip(source) {
+        if let Some(old) = target.get_mut(index as usize) {
+            *old = op(*old, new);
+        }
+    }
 }
 
 #[inline(always)]

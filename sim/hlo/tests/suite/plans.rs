@@ -99,3 +99,26 @@ fn argmax_takes_the_first_nan_and_else_the_first_of_equals() {
         assert_eq!(indices.tensors()[0].to_i64_vec(), expected);
     }
 }
+
+#[test]
+fn a_gather_clamps_each_kind_of_index_and_a_scatter_drops_it() {
+    let wanted = Vec::from_iter((0..300).map(|i| [2, -1, 4, i32::MIN.into(), 0][i % 5]));
+    let table = Tensor::from_slice(&[4], &[1.0_f32, 2.0, 3.0, 4.0]);
+    for (dtype, picked) in [(DType::S32, [3.0_f32, 1.0, 4.0, 1.0, 1.0]), (DType::U32, [3.0, 4.0, 4.0, 4.0, 1.0])] {
+        let text = format!(
+            "sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }}
+            ENTRY main {{
+                table = f32[4] parameter(0)  at = {dtype}[300,1] parameter(1)
+                picked = f32[300] gather(table, at), offset_dims={{}}, collapsed_slice_dims={{0}}, start_index_map={{0}},
+                    index_vector_dim=1, slice_sizes={{1}}
+                sums = f32[4] scatter(table, at, picked), update_window_dims={{}}, inserted_window_dims={{0}},
+                    scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=sum
+                ROOT both = tuple(picked, sums)
+            }}"
+        );
+        let indices = Tensor::from_i64s(dtype, &[300, 1], &wanted);
+        let results = assert_planning_changes_nothing(&text, &[table.clone(), indices]).tensors();
+        assert_eq!(results[0].as_slice::<f32>(), picked.repeat(60));
+        assert_eq!(results[1].as_slice::<f32>(), [61.0, 2.0, 183.0, 4.0]);
+    }
+}

@@ -7,10 +7,10 @@ use std::ops::Range;
 use bytemuck::Pod;
 pub use windows::{Component, Windows};
 
-use crate::combine::{Combiner, Origins};
+use crate::combine::{Combiner, Loops, Origins};
 use crate::spec::{GatherDims, ScatterDims};
 use crate::strided::{self, Origin, Walk};
-use crate::{DType, Tensor, parallel};
+use crate::{DType, Stream, Tensor, parallel};
 
 /// Integers of any type as `s64`. Those beyond its range are out of any bounds, and stay so.
 pub fn widen_indices(indices: &Tensor) -> Tensor {
@@ -131,6 +131,16 @@ pub fn scatter(
         return Ok(());
     }
     let windows = Windows::of_scatter(operands[0].dims(), indices.dims(), updates[0].dims(), dims);
+    // Counts and sums by segment: a negative index reads as one beyond the target.
+    if let (Combiner::Binary(op), [target], DType::S32 | DType::U32) = (combiner, &mut *operands, indices.dtype())
+        && let Some(Stream::Picked { rows, row_len: 1 }) = windows.as_picked_rows(target.len())
+        && rows == target.len()
+        && i32::try_from(rows).is_ok()
+        && let Ok(loops) = Loops::of(op, target.dtype())
+    {
+        (loops.merge_at)(target.bytes_mut(), indices.as_slice(), updates[0].bytes());
+        return Ok(());
+    }
     combiner.merge(
         (operands, &windows.in_operand),
         (updates, &windows.in_packed),
