@@ -69,14 +69,20 @@ def processor_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(tpusim: Path, link: Callable[[int], str], regions: int, folder: Path) -> tuple[float, float]:
-    """The seconds, and how many times as fast the step has become."""
-    model, links = folder / "model.listing", "".join(map(link, range(1, regions + 1)))
-    model.write_text(f"{START}{links}last = Tanh(v{regions}) C=c\ny = Identity(last)\n{FUNCTIONS}")
-    command: list[str | Path] = [tpusim, "optimize", model, "--fetch", "y", "-o", folder / "fast.pb", "--json", "-"]
-    start = processor_seconds()
-    answer = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    return processor_seconds() - start, answer["before"]["step_ns"] / answer["after"]["step_ns"]
+def measure(tpusim: Path, link: Callable[[int], str], sizes: list[int], folder: Path) -> tuple[list[float], float]:
+    """The seconds for each size, and how many times as fast the largest's step has become."""
+    models, report = [folder / f"{size}.listing" for size in sizes], folder / "report.json"
+    for regions, model in zip(sizes, models, strict=True):
+        links = "".join(map(link, range(1, regions + 1)))
+        model.write_text(f"{START}{links}last = Tanh(v{regions}) C=c\ny = Identity(last)\n{FUNCTIONS}")
+
+    def optimize(model: Path) -> float:
+        start, files = processor_seconds(), [f"--json={report}", f"-o{folder / 'fast.pb'}"]
+        subprocess.run([tpusim, "optimize", model, "--fetch", "y", *files], check=True, capture_output=True)
+        return processor_seconds() - start
+
+    times, answer = scaling.medians(optimize, models), json.loads(report.read_text())
+    return times, answer["before"]["step_ns"] / answer["after"]["step_ns"]
 
 
 def main() -> int:
@@ -85,11 +91,11 @@ def main() -> int:
     worst = 0.0
     for kind in kinds:
         with tempfile.TemporaryDirectory() as folder:
-            times, gains = zip(*(measure(tpusim, KINDS[kind], size, Path(folder)) for size in sizes), strict=True)
+            times, gain = measure(tpusim, KINDS[kind], sizes, Path(folder))
         ratios = [times[1] / times[0], times[2] / times[1]]
         worst = max(worst, *ratios)
         columns = "".join(f"{taken:>9.2f} s" for taken in times)
-        print(f"{kind:12}{columns}   {ratios[0]:4.1f}, {ratios[1]:4.1f}  {gains[-1]:.1f} times as fast", flush=True)
+        print(f"{kind:12}{columns}   {ratios[0]:4.1f}, {ratios[1]:4.1f}  {gain:.1f} times as fast", flush=True)
     return 0 if worst <= MAX_RATIO else 1
 
 

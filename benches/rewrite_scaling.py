@@ -6,7 +6,6 @@ Passes are linear if ten times the nodes take at most 13 times as long. The scri
 graph as text, and has tpusim convert that to the binary file that is timed.
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,32 +16,22 @@ import scaling
 from chains import KINDS, Link, chain
 
 MAX_RATIO = 13
-ROUNDS = 3
-# A virtual machine hands freed memory back after about two seconds, and is slow to get it again. Without a rest, only
-# the long runs would pay for that.
-REST_SECONDS = 3
 
 
 def rewrite(tpusim: Path, *words: str | Path) -> float:
-    time.sleep(REST_SECONDS)
     start = time.perf_counter()
     subprocess.run([tpusim, "rewrite", *words], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
 def seconds(tpusim: Path, link: Link, sizes: list[int], folder: Path) -> list[float]:
-    """The median for each size. The sizes take turns, so that a machine whose speed drifts treats them alike."""
     text, models = folder / "model.pbtxt", [folder / f"{size}.pb" for size in sizes]
     for size, model in zip(sizes, models, strict=True):
         text.write_text(chain(link, size))
         # None of the graphs has soft placement, so this pass changes nothing.
         rewrite(tpusim, text, "--passes", "mark-outside", "-o", model)
     text.unlink()
-    rounds = [
-        [rewrite(tpusim, model, "-o", model.with_stem(f"rewritten-{model.stem}")) for model in models]
-        for _ in range(ROUNDS)
-    ]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    return scaling.medians(lambda model: rewrite(tpusim, model, "-o", folder / "rewritten.pb"), models)
 
 
 def main() -> int:

@@ -1,8 +1,15 @@
-"""What the scaling benchmarks share: their command line, and their three sizes."""
+"""What the scaling benchmarks share: their command line, their three sizes, and how those are timed."""
 
 import argparse
-from collections.abc import Collection
+import statistics
+import time
+from collections.abc import Callable, Collection
 from pathlib import Path
+
+ROUNDS = 3
+# A virtual machine hands freed memory back after about two seconds, and is slow to get it again. Without a rest, only
+# the long runs would pay for that.
+REST_SECONDS = 3
 
 
 def arguments(
@@ -17,3 +24,14 @@ def arguments(
     if unknown := set(args.kinds) - set(kinds):
         parser.error(f"no such kind: {', '.join(sorted(unknown))}")
     return args.bin, args.kinds or list(kinds), [args.largest // 100, args.largest // 10, args.largest]
+
+
+def medians(seconds: Callable[[Path], float], models: list[Path]) -> list[float]:
+    """The models take turns, so that a machine whose speed drifts treats them alike."""
+
+    def rested(model: Path) -> float:
+        time.sleep(REST_SECONDS)
+        return seconds(model)
+
+    rounds = [[rested(model) for model in models] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
