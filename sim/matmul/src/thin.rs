@@ -24,13 +24,14 @@ pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_>) {
 fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &mut [f32]) {
     let columns = matrix.transposed();
     if columns.has_dense_rows() && matrix.rows > 1 {
-        let (groups, rest) = sums.as_chunks_mut::<4>();
-        for (group, sums) in groups.iter_mut().enumerate() {
-            let first = 4 * group;
-            let four = [columns.row(first), columns.row(first + 1), columns.row(first + 2), columns.row(first + 3)];
-            *sums = four_dots(simd, vector, four);
+        // Each quarter is read from end to end, which the CPU foresees. It would not foresee four neighbours.
+        let quarter = sums.len() / 4;
+        for first in 0..quarter {
+            let [a, b, c, d] = [first, first + quarter, first + 2 * quarter, first + 3 * quarter];
+            [sums[a], sums[b], sums[c], sums[d]] =
+                four_dots(simd, vector, [columns.row(a), columns.row(b), columns.row(c), columns.row(d)]);
         }
-        for (column, sum) in (4 * groups.len()..).zip(rest) {
+        for (column, sum) in sums.iter_mut().enumerate().skip(4 * quarter) {
             *sum = dot(simd, vector, columns.row(column));
         }
         return;
