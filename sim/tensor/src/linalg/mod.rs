@@ -12,6 +12,7 @@ pub use qr::{householder_product, qr};
 pub use triangular::{cholesky, lu, triangular_solve};
 
 use crate::elementwise::kernel::vectorized;
+use crate::movement::transpose;
 use crate::{Dims, Element, Error, Result, Tensor};
 
 trait Field: ComplexFloat<Real = f64> + Element + From<f64> {
@@ -53,7 +54,8 @@ impl<T: Field> Matrix<T> {
     }
 
     fn transposed(&self) -> Matrix<T> {
-        Matrix::from_fn(self.columns, self.rows, |i, j| self[(j, i)])
+        let turned = transpose(&Tensor::from_slice(&[self.rows, self.columns], &self.elements), &[1, 0]);
+        Matrix { rows: self.columns, columns: self.rows, elements: turned.as_slice().to_vec() }
     }
 
     fn conjugated(&self) -> Matrix<T> {
