@@ -58,8 +58,8 @@ struct TripProgress {
 impl<'a> Executor<'a, '_> {
     /// For the loop that waits for the core which stands at a lap, if all of its last trip is over.
     pub(super) fn stand_in(&self) -> Option<PureLoop<'a>> {
-        let condition =
-            &self.frames[self.session.machine.awaiting_lap().filter(|_| self.around.needs.is_none())?.0 as usize];
+        let waiting = self.session.machine.awaiting_lap().filter(|_| self.around.needs.is_none())?;
+        let condition = &self.frames[waiting.0 as usize];
         let holder = condition.caller?;
         let (outer, task) = (&self.frames[holder.0 as usize], self.task(holder).1);
         let (Action::Call(CallKind::While, _), Progress::Calling(calls)) =
@@ -72,18 +72,15 @@ impl<'a> Executor<'a, '_> {
         let mut trip = Trip { fixed: outer.slots[task.inputs.clone()].to_vec(), ..Trip::default() };
         let state = Vec::from_iter((0..trip.fixed.len()).map(Source::Fixed));
         let goes_on = *trip.follow(condition, &state)?.first()?;
-        let is_stateless = trip.follow(body, &state)? == state;
+        if trip.follow(body, &state)? != state || !has_heard_nothing(condition) || !self.has_to_itself(&trip) {
+            return None;
+        }
         let progress = TripProgress {
             received: vec![Value::Nothing; trip.receives.len()],
             outputs: vec![None; trip.ops.len()],
             replied: vec![false; trip.replies.len()],
         };
-        (is_stateless && has_heard_nothing(condition) && self.has_to_itself(&trip)).then_some(PureLoop {
-            trip,
-            goes_on,
-            numerics: self.session.conditions.numerics,
-            progress,
-        })
+        Some(PureLoop { trip, goes_on, numerics: self.session.conditions.numerics, progress })
     }
 
     /// Whether its channels are empty, and each has one task at the host's end.

@@ -1,6 +1,7 @@
 //! A modeled TPU core. It runs ahead on a clock of its own until it needs something from outside.
 
 mod collectives;
+mod exchange;
 mod host_copies;
 mod hurry;
 mod laps;
@@ -14,9 +15,9 @@ use tpusim_hlo::eval::{CoreState, Seed};
 use tpusim_hlo::{ArrayShape, Error, Value};
 use tpusim_tensor::DType;
 
+pub use self::exchange::StandIn;
 use self::host_copies::CopyQueues;
 use self::laps::Laps;
-pub use self::laps::StandIn;
 use self::shifts::LastTrip;
 use crate::Moment;
 use crate::choices::Follower;

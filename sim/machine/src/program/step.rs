@@ -57,7 +57,7 @@ pub(crate) enum Step {
     },
     /// Comes before the test of a loop whose trips only compute, and takes many of them at once where it can.
     Hurry(Box<PlainLoop>),
-    /// Likewise where the trips are straight and also talk to the host. They need `values` from no one, or have none.
+    /// Likewise where the trips are straight and also talk to the host, once a survey shows that their times repeat.
     Lap(Box<PlainLoop>),
     /// Takes the place of a loop's [`Step::Branch`], where its trips are given.
     LeaveAfter {
@@ -115,6 +115,7 @@ pub(crate) struct PlainLoop {
     pub is_apart: bool,
     /// It holds no branch and no loop.
     pub is_straight: bool,
+    /// Nothing where a value that this run computes crosses to or from the host.
     pub values: Option<HotLoop>,
     /// By their numbers in `values`.
     pub ways: Vec<InnerWay>,
