@@ -1,11 +1,12 @@
 //! `f32` matrix multiplication on one thread, with the widest vectors that the CPU has.
 //!
 //! A model's weights come from main memory and meet few rows. General libraries wait for each block of them before they
-//! multiply; here the next block is fetched meanwhile. It is a crate of its own so that debug builds can optimize it.
+//! multiply; here the next block is packed meanwhile. It is a crate of its own so that debug builds can optimize it.
 
 mod blocked;
 mod matrix;
 mod panels;
+mod prefetch;
 #[cfg(test)]
 mod tests;
 mod thin;
@@ -15,8 +16,9 @@ pub use matrix::Matrix;
 use pulp::Simd;
 pub use transpose::transpose;
 
-/// With no more rows or columns than this, nothing is used often enough to be worth rearranging.
-const THIN: usize = 2;
+/// With no more rows or columns than this, nothing is used often enough to be worth rearranging. With more, the
+/// bits of a result's element depend on its row and column alone, and not on how many others the call has.
+pub const THIN: usize = 2;
 const FEW_ROWS: usize = 32;
 
 /// Adds `lhs · rhs` to the rows of `out`, or overwrites them. No size is 0.

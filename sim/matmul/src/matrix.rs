@@ -44,7 +44,7 @@ impl<'a> Matrix<'a> {
             return self;
         }
         room.resize(self.rows * self.columns, 0.0);
-        crate::transpose(self.transposed(), room, self.columns);
+        crate::transpose(&self.transposed(), room, self.columns);
         Matrix { values: room, row_stride: self.columns, column_stride: 1, ..self }
     }
 }

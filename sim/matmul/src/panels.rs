@@ -1,66 +1,82 @@
 //! Brings a block of the right operand from memory into the order in which the inner loop reads it.
 
 use crate::Matrix;
+use crate::prefetch::{LINE, Lines, Pattern};
 
-/// The elements in a cache line.
-const LINE: usize = 16;
-
-/// Copies `block` into panels of `width` columns, one after the other. The last is filled up with zeros.
-#[inline(always)]
-pub(crate) fn pack(block: Matrix<'_>, panels: &mut [f32], width: usize) {
-    let (depth, mut copied) = (block.rows, 0);
-    if block.has_dense_rows() {
-        for k in 0..depth {
-            for (panel, part) in block.row(k).chunks_exact(width).enumerate() {
-                panels[(panel * depth + k) * width..][..width].copy_from_slice(part);
-            }
-        }
-        copied = block.columns / width;
-    }
-    for index in copied..block.columns.div_ceil(width) {
-        let columns = block.block([0, index * width], [depth, width]).transposed();
-        let panel = &mut panels[index * depth * width..][..depth * width];
-        if columns.rows < width {
-            panel.fill(0.0);
-        }
-        crate::transpose(columns, panel, width);
-    }
-}
-
-/// Asks for a block's cache lines a few at a time, so that they arrive while the block before is multiplied.
-pub(crate) struct Prefetcher<'a> {
-    /// Transposed if need be, so that its rows are what lies together in memory.
+/// Copies a block into panels of `width` columns, one after the other. The last is filled up with zeros. The width is
+/// an argument of each method so that it is a constant there.
+///
+/// It goes piece by piece, between the multiplications of the block before, and names each piece a step ahead. The
+/// loads then find their lines in the cache, and the stores drain while the multipliers work.
+pub(crate) struct Packer<'a> {
     block: Matrix<'a>,
-    next_row: usize,
-    rows_at_once: usize,
+    panels: &'a mut [f32],
+    /// The rows and columns of a piece.
+    piece: [usize; 2],
+    /// The corner of the piece to be copied next.
+    named: Option<[usize; 2]>,
+    unnamed: [usize; 2],
 }
 
-impl<'a> Prefetcher<'a> {
-    pub fn new(block: Option<Matrix<'a>>, steps: usize) -> Prefetcher<'a> {
-        let block = block.unwrap_or(Matrix { values: &[], rows: 0, columns: 0, row_stride: 0, column_stride: 1 });
-        let block = if block.has_dense_rows() { block } else { block.transposed() };
-        let next_row = if block.has_dense_rows() { 0 } else { block.rows };
-        Prefetcher { block, next_row, rows_at_once: block.rows.div_ceil(steps) }
+/// The rows and columns of pieces that lie together in memory, and of which `count` or fewer cover `block`.
+pub(crate) fn piece_of(block: Matrix<'_>, count: usize) -> [usize; 2] {
+    if block.has_dense_rows() {
+        return [block.rows.div_ceil(count), block.columns];
+    }
+    let bands = block.columns.div_ceil(LINE);
+    [block.rows.div_ceil((count / bands).max(1)).next_multiple_of(LINE), LINE * bands.div_ceil(count)]
+}
+
+impl<'a> Packer<'a> {
+    #[inline(always)]
+    pub fn new(block: Matrix<'a>, piece: [usize; 2], panels: &'a mut [f32], width: usize) -> Packer<'a> {
+        if !block.columns.is_multiple_of(width) {
+            panels[block.columns / width * block.rows * width..][..block.rows * width].fill(0.0);
+        }
+        Packer { block, panels, piece, named: None, unnamed: [0, 0] }
+    }
+
+    /// Copies the piece that was named last, and names the next.
+    #[inline(always)]
+    pub fn step<'b>(&mut self, pattern: &'b Pattern, width: usize) -> Lines<'b> {
+        if let Some(corner) = self.named {
+            self.copy(corner, width);
+        }
+        self.named = self.advance();
+        self.named.map_or(Lines::NONE, |corner| pattern.at(self.block.block(corner, self.piece)))
     }
 
     #[inline(always)]
-    pub fn step(&mut self) {
-        let end = self.block.rows.min(self.next_row + self.rows_at_once);
-        for row in self.next_row..end {
-            self.block.row(row).iter().step_by(LINE).for_each(prefetch);
+    pub fn finish(mut self, width: usize) {
+        while let Some(corner) = self.named.take().or_else(|| self.advance()) {
+            self.copy(corner, width);
         }
-        self.next_row = end;
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> Option<[usize; 2]> {
+        let ([top, left], [rows, columns]) = (self.unnamed, self.piece);
+        self.unnamed = if top + rows < self.block.rows { [top + rows, left] } else { [0, left + columns] };
+        (left < self.block.columns).then_some([top, left])
+    }
+
+    #[inline(always)]
+    fn copy(&mut self, corner @ [top, left]: [usize; 2], width: usize) {
+        let (piece, depth) = (self.block.block(corner, self.piece), self.block.rows);
+        let place = |row: usize, column: usize| (column / width * depth + top + row) * width + column % width;
+        let mut done = 0;
+        if self.block.has_dense_rows() {
+            for row in 0..piece.rows {
+                for (panel, part) in piece.row(row).chunks_exact(width).enumerate() {
+                    self.panels[place(row, panel * width)..][..width].copy_from_slice(part);
+                }
+            }
+            done = piece.columns / width * width;
+        }
+        while done < piece.columns {
+            let part = piece.block([0, done], [piece.rows, width - (left + done) % width]);
+            crate::transpose(&part.transposed(), &mut self.panels[place(0, left + done)..], width);
+            done += part.columns;
+        }
     }
 }
-
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn prefetch(value: &f32) {
-    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(std::ptr::from_ref(value).cast());
-    }
-}
-
-/// Stable Rust has the instruction for x86 alone.
-#[cfg(not(target_arch = "x86_64"))]
-fn prefetch(_: &f32) {}

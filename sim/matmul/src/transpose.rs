@@ -1,13 +1,12 @@
-//! Transposition, eight rows and columns at a time in registers.
+//! Transposition, a square at a time in registers.
 
 use crate::Matrix;
-
-const SIDE: usize = 8;
+use crate::prefetch::LINE;
 
 /// Writes row `i` of `matrix` down column `i` of `target`, whose rows begin `stride` apart. Every bit is kept.
-pub fn transpose(matrix: Matrix<'_>, target: &mut [f32], stride: usize) {
+pub fn transpose(matrix: &Matrix<'_>, target: &mut [f32], stride: usize) {
     let [rows, columns] = squares(matrix, target, stride);
-    for row in 0..matrix.rows {
+    for row in if columns == matrix.columns { rows } else { 0 }..matrix.rows {
         for column in if row < rows { columns } else { 0 }..matrix.columns {
             target[column * stride + row] = matrix.at(row, column);
         }
@@ -15,9 +14,24 @@ pub fn transpose(matrix: Matrix<'_>, target: &mut [f32], stride: usize) {
 }
 
 /// Does the whole squares, and returns the rows and columns that they cover.
-fn squares(matrix: Matrix<'_>, target: &mut [f32], stride: usize) -> [usize; 2] {
+fn squares(matrix: &Matrix<'_>, target: &mut [f32], stride: usize) -> [usize; 2] {
     if !matrix.has_dense_rows() {
         return [0, 0];
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(simd) = pulp::x86::V4::try_new().filter(|_| matrix.rows % 16 < 8 && matrix.columns % 16 < 8) {
+        return simd.vectorize(
+            #[inline(always)]
+            || {
+                for_each_square(
+                    matrix,
+                    target,
+                    stride,
+                    #[inline(always)]
+                    |square| turn_with_avx512(simd, square),
+                )
+            },
+        );
     }
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = pulp::x86::V3::try_new() {
@@ -34,23 +48,23 @@ fn squares(matrix: Matrix<'_>, target: &mut [f32], stride: usize) -> [usize; 2] 
             },
         );
     }
-    for_each_square(matrix, target, stride, |square| std::array::from_fn(|i| square.map(|row| row[i])))
+    for_each_square::<8>(matrix, target, stride, |square| std::array::from_fn(|i| square.map(|row| row[i])))
 }
 
-type Square = [[f32; SIDE]; SIDE];
+type Square<const SIDE: usize> = [[f32; SIDE]; SIDE];
 
 #[inline(always)]
-fn for_each_square(
-    matrix: Matrix<'_>,
+fn for_each_square<const SIDE: usize>(
+    &matrix: &Matrix<'_>,
     target: &mut [f32],
     stride: usize,
-    turn: impl Fn(Square) -> Square,
+    turn: impl Fn(Square<SIDE>) -> Square<SIDE>,
 ) -> [usize; 2] {
     let [rows, columns] = [matrix.rows, matrix.columns].map(|len| len - len % SIDE);
-    // Two squares, one below the other, fill the cache lines of the target.
-    for band in (0..rows).step_by(2 * SIDE) {
+    // A band of squares fills the cache lines of the target.
+    for band in (0..rows).step_by(LINE) {
         for left in (0..columns).step_by(SIDE) {
-            for top in (band..rows.min(band + 2 * SIDE)).step_by(SIDE) {
+            for top in (band..rows.min(band + LINE)).step_by(SIDE) {
                 let mut square = [[0.0; SIDE]; SIDE];
                 for (i, row) in square.iter_mut().enumerate() {
                     row.copy_from_slice(&matrix.values[(top + i) * matrix.row_stride + left..][..SIDE]);
@@ -67,8 +81,8 @@ fn for_each_square(
 /// Interleaves single elements, then pairs, then halves.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn turn_with_avx(simd: pulp::x86::V3, square: Square) -> Square {
-    let (avx, rows): (_, [std::arch::x86_64::__m256; SIDE]) = (simd.avx, pulp::cast(square));
+fn turn_with_avx(simd: pulp::x86::V3, square: Square<8>) -> Square<8> {
+    let (avx, rows): (_, [std::arch::x86_64::__m256; 8]) = (simd.avx, pulp::cast(square));
     let (mut singles, mut pairs, mut halves) = (rows, rows, rows);
     for i in [0, 2, 4, 6] {
         singles[i] = avx._mm256_unpacklo_ps(rows[i], rows[i + 1]);
@@ -83,4 +97,21 @@ fn turn_with_avx(simd: pulp::x86::V3, square: Square) -> Square {
         halves[i + 4] = avx._mm256_permute2f128_ps::<0x31>(pairs[i], pairs[i + 4]);
     }
     pulp::cast(halves)
+}
+
+/// Interleaves the upper rows with the lower ones, four times over.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn turn_with_avx512(simd: pulp::x86::V4, square: Square<16>) -> Square<16> {
+    const FIRST_HALVES: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+    const SECOND_HALVES: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+    let mut rows: [std::arch::x86_64::__m512; 16] = pulp::cast(square);
+    for _ in 0..4 {
+        let before = rows;
+        for i in 0..8 {
+            rows[2 * i] = simd.avx512f._mm512_permutex2var_ps(before[i], pulp::cast(FIRST_HALVES), before[i + 8]);
+            rows[2 * i + 1] = simd.avx512f._mm512_permutex2var_ps(before[i], pulp::cast(SECOND_HALVES), before[i + 8]);
+        }
+    }
+    pulp::cast(rows)
 }

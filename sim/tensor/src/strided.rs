@@ -151,7 +151,7 @@ impl Walk {
         descend(&self.outer, origin, &mut |(to, from)| {
             let (rows, columns, row_stride) = (self.inner.len, across.len, self.inner.from_stride as usize);
             let matrix = tpusim_matmul::Matrix { values: &source[from..], rows, columns, row_stride, column_stride: 1 };
-            tpusim_matmul::transpose(matrix, &mut target[to..], across.to_stride as usize);
+            tpusim_matmul::transpose(&matrix, &mut target[to..], across.to_stride as usize);
         });
     }
 }

@@ -1,5 +1,6 @@
 //! Matrix multiplication on strided operands, tile by tile on the pool's threads.
 
+use std::iter::repeat_n;
 use std::num::Wrapping;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -19,6 +20,8 @@ pub(super) const TASK_WORK: usize = 1 << 20;
 const TILE_ROWS: usize = 256;
 /// Narrow tiles are many, so that a thread which falls behind keeps no other waiting for long.
 const TILE_COLUMNS: usize = 128;
+/// The most elements of the result in joined tiles. They stay in the second cache.
+const JOINED_SUMS: usize = 1 << 16;
 
 /// An operand. Its first element is the first of `bytes`.
 #[derive(Clone, Copy)]
@@ -102,13 +105,16 @@ impl Product {
         if self.is_one_tile() {
             return multiply(self, out, lhs, rhs);
         }
-        let ((rows, columns), mut tiles) = (self.tile(), Vec::new());
-        for (j, mut rest) in out.axis_chunks_iter_mut(Axis(1), columns).enumerate() {
+        let ((rows, columns), mut tiles, mut left) = (self.tile(), Vec::new(), 0);
+        for width in self.widths(rows, columns) {
+            let mut rest;
+            (rest, out) = out.split_at(Axis(1), width);
             for top in (0..self.rows).step_by(rows) {
                 let tile;
                 (tile, rest) = rest.split_at(Axis(0), rows.min(self.rows - top));
-                tiles.push((tile, lhs.starting_at::<T>(top, 0), rhs.starting_at::<T>(0, j * columns)));
+                tiles.push((tile, lhs.starting_at::<T>(top, 0), rhs.starting_at::<T>(0, left)));
             }
+            left += width;
         }
         parallel::for_each(tiles.into_iter(), |(out, lhs, rhs)| multiply(self, out, lhs, rhs));
     }
@@ -140,6 +146,26 @@ impl Product {
         let columns = even_share(self.columns, columns, 16);
         (even_share(self.rows, TILE_ROWS.max(TASK_WORK.div_ceil(columns.max(16) * self.depth)), 6), columns)
     }
+
+    /// A task waits for memory only before its first block, so neighbouring tiles are joined where that changes no sum.
+    fn widths(&self, rows: usize, columns: usize) -> impl Iterator<Item = usize> + use<> {
+        let can_join = self.dtype == DType::F32 && (tpusim_matmul::THIN + 1..=rows).contains(&self.rows);
+        let longest = if can_join { (JOINED_SUMS / (self.rows * columns)).max(1) } else { 1 };
+        let joined = runs(self.columns / columns, parallel::threads(), longest).into_iter();
+        joined.map(move |run| run * columns).chain([self.columns % columns]).filter(|&width| width > 0)
+    }
+}
+
+/// Cuts `count` tiles into runs that grow shorter towards the place in the queue where the threads meet.
+fn runs(count: usize, threads: usize, longest: usize) -> Vec<usize> {
+    let (mut front, mut back, mut left) = (Vec::new(), Vec::new(), count);
+    while left >= 2 * threads {
+        let run = left.div_ceil(2 * threads).min(longest);
+        front.push(run);
+        back.extend(repeat_n(run, threads - 1));
+        left -= threads * run;
+    }
+    front.into_iter().chain(repeat_n(1, left)).chain(back.into_iter().rev()).collect()
 }
 
 /// The size of equal pieces of `total` that are near `wanted`, in multiples of `unit`.

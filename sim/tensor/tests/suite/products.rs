@@ -51,15 +51,24 @@ fn dot_matches_its_definition() {
 
 #[test]
 fn a_product_of_many_tiles_is_right_and_the_same_at_any_thread_count() {
-    let (rows, depth, columns) = (400, 70, 420);
     let draw = &mut Draw::new(0);
-    let (lhs, rhs) = (draw.floats(DType::F32, &[rows, depth]), draw.floats(DType::F32, &[depth, columns]));
-    let serial = dot(&lhs, &rhs, &matrix_dims(), DType::F32);
-    assert!(Pool::new(3).enter(|| dot(&lhs, &rhs, &matrix_dims(), DType::F32)) == serial);
-    let (a, b) = (lhs.to_f64_vec(), rhs.to_f64_vec());
-    for (place, actual) in serial.to_f64_vec().into_iter().enumerate().step_by(97) {
-        let expected: f64 = (0..depth).map(|k| a[place / columns * depth + k] * b[k * columns + place % columns]).sum();
-        assert!((actual - expected).abs() < 1e-5, "{actual} is not {expected} at {place}");
+    // Tiles of few rows are joined, by the thread count. The last column is a tile of its own.
+    for (rows, depth, columns, lies_by_columns) in
+        [(400, 70, 420, false), (40, 270, 2049, false), (20, 530, 2049, true)]
+    {
+        let rhs_dims = if lies_by_columns { [columns, depth] } else { [depth, columns] };
+        let (lhs, rhs) = (draw.floats(DType::F32, &[rows, depth]), draw.floats(DType::F32, &rhs_dims));
+        let dims = DotDims { rhs_contracting: Dims::from_slice(&[lies_by_columns.into()]), ..matrix_dims() };
+        let serial = dot(&lhs, &rhs, &dims, DType::F32);
+        for threads in [2, 3, 16] {
+            assert!(Pool::new(threads).enter(|| dot(&lhs, &rhs, &dims, DType::F32)) == serial);
+        }
+        let (a, b) = (lhs.to_f64_vec(), rhs.to_f64_vec());
+        let b = |k, column| if lies_by_columns { b[column * depth + k] } else { b[k * columns + column] };
+        for (place, actual) in serial.to_f64_vec().into_iter().enumerate().step_by(97) {
+            let expected: f64 = (0..depth).map(|k| a[place / columns * depth + k] * b(k, place % columns)).sum();
+            assert!((actual - expected).abs() < depth as f64 / 7e6, "{actual} is not {expected} at {place}");
+        }
     }
 }
 
