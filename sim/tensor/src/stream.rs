@@ -67,7 +67,7 @@ impl Stream {
 /// A place in a [`Stream`] that is not empty.
 pub(crate) enum Cursor<'a> {
     Viewed(Lines<'a>),
-    Joined { parts: Vec<(usize, Cursor<'a>)>, part: usize, done: usize },
+    Joined { parts: Vec<(usize, Cursor<'a>)>, round: usize, part: usize, done: usize },
     Picked { table: &'a [u8], indices: &'a [i32], rows: Rows, row_len: usize, done: usize },
 }
 
@@ -101,7 +101,7 @@ impl<'a> Cursor<'a> {
                     parts.push((*len, Cursor::new(stream, tensors, taken)));
                     first += len;
                 }
-                Cursor::Joined { parts, part: place.0, done: place.1 }
+                Cursor::Joined { parts, round, part: place.0, done: place.1 }
             }
             Stream::Picked { rows, row_len } => {
                 let indices = &tensors[1].as_slice()[start / row_len..];
@@ -125,8 +125,18 @@ impl<'a> Cursor<'a> {
     fn read_as<T: Pod>(&mut self, mut target: &mut [T]) {
         match self {
             Cursor::Viewed(lines) => lines.read(target),
-            Cursor::Joined { parts, part, done } => {
+            Cursor::Joined { parts, round, part, done } => {
                 while !target.is_empty() {
+                    // Each part fills its places in several rounds with one call, which costs more than a short piece.
+                    if (*part, *done) == (0, 0) && target.len() / 2 >= *round {
+                        let whole = target.len() / *round * *round;
+                        let mut rounds = take(&mut target, whole);
+                        for (len, cursor) in parts.iter_mut() {
+                            cursor.read_spaced(rounds, *len, *round);
+                            take(&mut rounds, *len);
+                        }
+                        continue;
+                    }
                     let (len, cursor) = &mut parts[*part];
                     let piece = take(&mut target, *len - *done);
                     cursor.read_as(piece);
@@ -151,6 +161,20 @@ impl<'a> Cursor<'a> {
                         (*indices, *done) = (&indices[1..], 0);
                     }
                 }
+            }
+        }
+    }
+
+    /// Fills the first `len` of every `apart` elements.
+    fn read_spaced<T: Pod>(&mut self, target: &mut [T], len: usize, apart: usize) {
+        let pieces = target.chunks_mut(apart).map(|round| &mut round[..len]);
+        let Cursor::Viewed(lines) = self else { return pieces.for_each(|piece| self.read_as(piece)) };
+        let source = cast_slice(lines.source);
+        for piece in pieces {
+            if len <= lines.line.len - lines.line.index {
+                lines.read_within_line(piece, source);
+            } else {
+                lines.read(piece);
             }
         }
     }
@@ -199,6 +223,7 @@ impl<'a> Lines<'a> {
         Lines { source, offset, line, outer }
     }
 
+    #[inline(never)]
     fn read<T: Pod>(&mut self, mut target: &mut [T]) {
         let (source, Wheel { len, stride, .. }) = (cast_slice(self.source), self.line);
         while !target.is_empty() {
@@ -216,13 +241,18 @@ impl<'a> Lines<'a> {
                 self.turn(count);
                 continue;
             }
-            let piece = take(&mut target, len - self.line.index);
-            copy_line(piece, source, self.offset.wrapping_add_signed(self.line.index as isize * stride), stride);
-            self.line.index += piece.len();
-            if self.line.index == len {
-                self.line.index = 0;
-                self.turn(1);
-            }
+            self.read_within_line(take(&mut target, len - self.line.index), source);
+        }
+    }
+
+    #[inline(always)]
+    fn read_within_line<T: Pod>(&mut self, piece: &mut [T], source: &[T]) {
+        let Wheel { index, len, stride } = self.line;
+        copy_line(piece, source, self.offset.wrapping_add_signed(index as isize * stride), stride);
+        self.line.index += piece.len();
+        if self.line.index == len {
+            self.line.index = 0;
+            self.turn(1);
         }
     }
 
