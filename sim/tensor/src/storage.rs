@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::{spares, strided};
 
 const INLINE_WORDS: usize = 2;
@@ -10,11 +12,16 @@ const LARGE_WORDS: usize = (32 << 10) / 8;
 const LEAST_BORROWED_WORDS: usize = 512;
 const CACHE_LINE_WORDS: usize = 8;
 
+/// Vector loads and stores that straddle two lines are slower.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct CacheLine([u64; CACHE_LINE_WORDS]);
+
 /// Numbers are kept in words rather than bytes, so that every element type is aligned.
 #[derive(Clone, Debug)]
 pub(crate) enum Storage {
     Inline([u64; INLINE_WORDS]),
-    Small(Arc<[u64]>),
+    Small(Arc<[CacheLine]>),
     Large(Arc<Buffer>),
     /// Whole aligned words that belong to somebody else, and are never written.
     Borrowed(Borrowed),
@@ -54,7 +61,7 @@ impl Storage {
     pub(crate) fn new(bytes: usize, zeroed: bool) -> Storage {
         match bytes.div_ceil(8) {
             0..=INLINE_WORDS => Storage::Inline([0; INLINE_WORDS]),
-            words @ ..LARGE_WORDS => Storage::Small(std::iter::repeat_n(0, words).collect()),
+            words @ ..LARGE_WORDS => Storage::Small(bytemuck::zeroed_arc_slice(words.div_ceil(CACHE_LINE_WORDS))),
             words => Storage::Large(Arc::new(Buffer::new(words, zeroed))),
         }
     }
@@ -63,7 +70,7 @@ impl Storage {
     pub(crate) fn words(&self) -> &[u64] {
         match self {
             Storage::Inline(words) => words,
-            Storage::Small(words) => words,
+            Storage::Small(lines) => bytemuck::cast_slice(lines),
             Storage::Large(buffer) => &buffer.words[buffer.start..],
             Storage::Borrowed(Borrowed(owner)) => bytemuck::cast_slice((**owner).as_ref()),
             Storage::Strings(_) => &[],
@@ -75,7 +82,7 @@ impl Storage {
     pub(crate) fn words_mut(&mut self) -> &mut [u64] {
         match self {
             Storage::Inline(words) => words,
-            Storage::Small(words) => Arc::make_mut(words),
+            Storage::Small(lines) => bytemuck::cast_slice_mut(Arc::make_mut(lines)),
             Storage::Large(buffer) => {
                 let buffer = Arc::make_mut(buffer);
                 &mut buffer.words[buffer.start..]
@@ -90,7 +97,7 @@ impl Storage {
 #[derive(Debug)]
 pub(crate) struct Buffer {
     words: Vec<u64>,
-    /// The first word on a cache line's boundary: vector loads that straddle two lines are slower.
+    /// The first word on a cache line's boundary.
     start: usize,
     pub len: usize,
 }
