@@ -170,11 +170,11 @@ impl Loops {
             (Multiply, F64) => loops!(f64, |a, b| a * b),
             (Multiply, S32 | U32) => loops!(u32, u32::wrapping_mul),
             (Multiply, S64 | U64) => loops!(u64, u64::wrapping_mul),
-            (Maximum, F32) => loops!(f32, maximum, vectorized),
+            (Maximum, F32) => Loops { merge_at: extreme_at::<true>, ..loops!(f32, maximum, vectorized) },
             (Maximum, F64) => loops!(f64, maximum),
             (Maximum, S32) => loops!(i32, Ord::max),
             (Maximum, S64) => loops!(i64, Ord::max),
-            (Minimum, F32) => loops!(f32, minimum, vectorized),
+            (Minimum, F32) => Loops { merge_at: extreme_at::<false>, ..loops!(f32, minimum, vectorized) },
             (Minimum, F64) => loops!(f64, minimum),
             (Minimum, S32) => loops!(i32, Ord::min),
             (Minimum, S64) => loops!(i64, Ord::min),
@@ -198,6 +198,18 @@ fn merge_at<T: Pod>(target: &mut [T], indices: &[u32], source: &[T], op: impl Fn
             *old = op(*old, new);
         }
     }
+}
+
+/// Without vectors, [`maximum`] and [`minimum`] are slow. Picking both ways round differs only for zeros of either sign.
+fn extreme_at<const LARGEST: bool>(target: &mut [u8], indices: &[u32], source: &[u8]) {
+    let pick = |a: f32, b: f32| if (LARGEST && a > b) || (!LARGEST && a < b) { a } else { b }.to_bits();
+    merge_at(cast_slice_mut(target), indices, cast_slice(source), |old: f32, new| {
+        if old.is_nan() || new.is_nan() {
+            std::hint::cold_path();
+            return if old.is_nan() { old } else { new };
+        }
+        f32::from_bits(if LARGEST { pick(old, new) & pick(new, old) } else { pick(old, new) | pick(new, old) })
+    });
 }
 
 #[inline(always)]

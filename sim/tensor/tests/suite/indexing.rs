@@ -125,3 +125,26 @@ fn scatter_matches_its_definition() {
         assert_elements(&operands[0], dtype, &expected.dims, |index| expected.at(index));
     });
 }
+
+#[test]
+fn extremes_by_segment_keep_nan_and_put_zero_above_minus_zero() {
+    let ordered = [f32::NEG_INFINITY, -1.5, -0.0, 0.0, 2.0, f32::NAN];
+    let pairs = Vec::from_iter((0..ordered.len()).flat_map(|old| (0..ordered.len()).map(move |new| [old, new])));
+    let side = |side: usize| Tensor::from_slice(&[36], &Vec::from_iter(pairs.iter().map(|pair| ordered[pair[side]])));
+    let (segments, first) = (Tensor::from_slice(&[36, 1], &Vec::from_iter(0..36)), Dims::from_slice(&[0]));
+    let dims = ScatterDims {
+        inserted_window_dims: first.clone(),
+        scatter_dims_to_operand_dims: first,
+        index_vector_dim: 1,
+        ..ScatterDims::default()
+    };
+    for op in [BinaryOp::Maximum, BinaryOp::Minimum] {
+        let mut extremes = [side(0)];
+        indexing::scatter(&mut extremes, &segments, &[side(1)], &dims, Combiner::Binary(op)).unwrap();
+        for (&[old, new], actual) in pairs.iter().zip(extremes[0].as_slice::<f32>()) {
+            let takes_later = op == BinaryOp::Maximum || ordered[old.max(new)].is_nan();
+            let expected = ordered[if takes_later { old.max(new) } else { old.min(new) }];
+            assert_eq!(actual.to_bits(), expected.to_bits(), "{op:?} of {} and {}", ordered[old], ordered[new]);
+        }
+    }
+}
