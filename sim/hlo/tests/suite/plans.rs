@@ -71,6 +71,23 @@ fn a_product_that_is_only_read_transposed_is_the_same() {
     assert_planning_changes_nothing(text, &[whole_numbers(&[2, 20, 7]), whole_numbers(&[2, 7, 5, 6])]);
 }
 
+#[test]
+fn rolls_and_paddings_are_the_same_stored_or_not() {
+    let text = "ENTRY main {
+        x = f32[50,41] parameter(0)
+        last = f32[50,2] slice(x), slice={[0:50], [39:41]}
+        rest = f32[50,39] slice(x), slice={[0:50], [0:39]}
+        right = f32[50,41] concatenate(last, rest), dimensions={1}
+        first = f32[1,41] slice(x), slice={[0:1], [0:41]}
+        below = f32[49,41] slice(x), slice={[1:50], [0:41]}
+        up = f32[50,41] concatenate(below, first), dimensions={0}
+        framed = f32[53,44] pad(right, f32[] constant(-1)), padding=1_2x2_1
+        ROOT all = tuple(add(up, x), framed)
+    }";
+    let x = Tensor::from_i64s(DType::F32, &[50, 41], &Vec::from_iter(0..50 * 41));
+    assert_planning_changes_nothing(text, &[x]);
+}
+
 /// The reducer is JAX's, and the expected indices are those that NumPy gives.
 #[test]
 fn argmax_takes_the_first_nan_and_else_the_first_of_equals() {

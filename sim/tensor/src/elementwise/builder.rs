@@ -1,6 +1,6 @@
 //! Turns an expression of elementwise operations into the steps and registers of a [`Program`].
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::kernel::Kernel;
 use super::program::{Access, Input, Operand, Place, Program, Step};
@@ -130,6 +130,12 @@ impl Builder {
 
     /// The program that stores `results`.
     pub fn finish(mut self, results: &[Term]) -> Program {
+        if let ([Term { stored: Some(_), dtype, .. }], [Input { access: Access::Streamed { stream, .. }, .. }]) =
+            (results, &self.inputs[..])
+            && stream.period().is_none()
+        {
+            return Program::new(self.inputs, Vec::new(), smallvec![*dtype], 0, 1);
+        }
         let mut is_read = vec![false; self.nodes.len()];
         self.nodes.iter().flat_map(Node::operands).for_each(|&operand| is_read[operand] = true);
         let mut stores = Vec::new();

@@ -68,6 +68,7 @@ pub(super) enum Access {
 #[derive(Debug)]
 pub struct Program {
     inputs: Vec<Input>,
+    /// With none, the only input is streamed straight into the only output.
     steps: Vec<Step>,
     outputs: SmallVec<[DType; 2]>,
     registers: usize,
@@ -172,6 +173,10 @@ impl Bound<'_> {
     /// Fills `outputs`, which begin at element `first`, on this thread.
     pub(crate) fn fill_range(&self, outputs: &mut [&mut [u8]], first: usize, count: usize) {
         let program = self.program;
+        if let ([], [Input { access: Access::Streamed { stream, .. }, size, .. }]) = (&*program.steps, &*program.inputs)
+        {
+            return Cursor::new(stream, self.tensors, first).read(&mut outputs[0][..count * size], *size);
+        }
         let stride = (program.block.min(count) * program.widest).next_multiple_of(CACHE_LINE);
         let mut words = REGISTERS.take();
         let needed = (program.registers * stride + CACHE_LINE) / 8;

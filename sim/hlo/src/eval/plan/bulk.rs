@@ -54,6 +54,15 @@ impl<'a> Graph<'a> {
             sources.push(source);
             views.push(view);
         }
+        // A roll joins a small slice to the rest of the same array, which is therefore alive in any case.
+        for place in 0..sources.len() {
+            if let Some((source, view)) = self.small_slice(sources[place])
+                && sources.contains(&source)
+                && views[place] == View::dense(view.dims())
+            {
+                (sources[place], views[place]) = (source, view);
+            }
+        }
         let (stream, sources) = match &instruction.op {
             Op::Concatenate { dimension } if has_one_type => (Stream::concatenated(views, *dimension), &sources[..]),
             Op::Pad(padding) if has_one_type => (Stream::padded(views.remove(0), padding)?, &sources[..]),
@@ -66,6 +75,15 @@ impl<'a> Graph<'a> {
             _ => return None,
         };
         (!stream.is_choppy()).then(|| self.push(Kind::Stream(stream), sources, site))
+    }
+
+    /// The source of a slice that would be copied at once, and its view of that.
+    fn small_slice(&self, id: NodeId) -> Option<(NodeId, View)> {
+        let (node, slice) = (&self.nodes[id], self.instruction(self.nodes[id].site));
+        let (Kind::Evaluate, Op::Slice(ranges)) = (&node.kind, &slice.op) else { return None };
+        let from = static_array(&self.instruction((node.site.0, slice.operands[0])).shape)?;
+        let (source, view) = self.viewed(node.operands[0]);
+        Some((source, view.cloned().unwrap_or_else(|| View::dense(&from.dims)).slice(ranges)))
     }
 
     /// JAX's `argmax` and `argmin`: a reduction of values and their indices along one axis.
