@@ -16,7 +16,12 @@ pub fn fft(x: &Tensor, kind: FftKind, lengths: &[usize], dtype: DType, dims: &[u
     }
     let inverse = matches!(kind, FftKind::Ifft | FftKind::Irfft);
     let (mut values, mut planner) = (x.convert(DType::C128), FftPlannerScalar::new());
-    for (axis, &len) in (x.rank() - lengths.len()..).zip(lengths) {
+    let mut axes = Vec::from_iter((x.rank() - lengths.len()..).zip(lengths));
+    // The last axis is halved first, and made whole last, so the others transform only half as many lines.
+    if kind == FftKind::Rfft {
+        axes.reverse();
+    }
+    for (axis, &len) in axes {
         let mut swap: Dims = (0..x.rank()).collect();
         swap.swap(axis, x.rank() - 1);
         let mut lines = transpose(&values, &swap);
@@ -34,11 +39,11 @@ pub fn fft(x: &Tensor, kind: FftKind, lengths: &[usize], dtype: DType, dims: &[u
             }
         });
         values = transpose(&lines, &swap);
+        if kind == FftKind::Rfft && axis + 1 == x.rank() {
+            values = slice_axis(&values, axis, 0, dims[axis]);
+        }
     }
-    match dims.last() {
-        Some(&kept) if kind == FftKind::Rfft => slice_axis(&values, x.rank() - 1, 0, kept).convert(dtype),
-        _ => values.convert(dtype),
-    }
+    values.convert(dtype)
 }
 
 /// A real signal's upper frequencies are the conjugates of its lower ones.
