@@ -7,6 +7,7 @@ mod triangular;
 use std::ops::{Index, IndexMut};
 
 pub use eigh::{EighForm, eigh};
+use ndarray::LinalgScalar;
 use num_complex::{Complex64, ComplexFloat};
 pub use qr::{householder_product, qr};
 pub use triangular::{cholesky, lu, triangular_solve};
@@ -15,7 +16,7 @@ use crate::elementwise::kernel::vectorized;
 use crate::movement::transpose;
 use crate::{Dims, Element, Error, Result, Tensor};
 
-trait Field: ComplexFloat<Real = f64> + Element + From<f64> {
+trait Field: ComplexFloat<Real = f64> + Element + LinalgScalar + From<f64> {
     fn real(x: f64) -> Self {
         x.into()
     }

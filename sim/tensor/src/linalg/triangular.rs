@@ -1,9 +1,43 @@
 //! Triangular factors, and solving with them.
 
+use std::ops::Range;
+
+use ndarray::linalg::general_mat_mul;
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
+
 use super::{Field, Matrix, Stack, by_field, stack_like, subtract_all, subtract_scaled};
-use crate::parallel::heed_stop;
+use crate::parallel::{self, heed_stop};
 use crate::spec::{Transpose, TriangularSolve};
 use crate::{DType, Result, Tensor};
+
+/// So many rows are worked out one by one. What the others add to them is one product.
+const PANEL: usize = 64;
+
+fn panels(len: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(PANEL).map(move |first| first..len.min(first + PANEL))
+}
+
+/// From column `left` on, subtracts from the rows `targets` a combination of the rows `sources`.
+fn subtract_rows<T: Field>(
+    a: &mut Matrix<T>,
+    [targets, sources]: [Range<usize>; 2],
+    left: usize,
+    factor: impl Fn(&Matrix<T>, usize, usize) -> T,
+) {
+    const TASK_COLUMNS: usize = 128;
+    if targets.is_empty() || sources.is_empty() {
+        return;
+    }
+    let factors = Matrix::from_fn(targets.len(), sources.len(), |i, k| factor(a, targets.start + i, sources.start + k));
+    let factors = ArrayView2::from_shape((factors.rows, factors.columns), &factors.elements).expect("it is whole");
+    let mut all = ArrayViewMut2::from_shape((a.rows, a.columns), &mut a.elements).expect("it is whole");
+    let (mut targets, sources) = all.multi_slice_mut((s![targets, left..], s![sources, left..]));
+    let tasks =
+        targets.axis_chunks_iter_mut(Axis(1), TASK_COLUMNS).zip(sources.axis_chunks_iter(Axis(1), TASK_COLUMNS));
+    parallel::for_each(tasks, |(mut targets, sources)| {
+        general_mat_mul(-T::one(), &factors, &sources, T::one(), &mut targets);
+    });
+}
 
 /// Reads one triangle and leaves zeros in the other. A matrix that is not positive definite gives NaNs.
 pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
@@ -16,17 +50,20 @@ pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
 
 fn upper_factor<T: Field>(mut a: Matrix<T>) -> Matrix<T> {
     let size = a.rows;
-    for i in 0..size {
-        heed_stop();
-        let (done, rest) = a.elements.split_at_mut(i * size);
-        let (below, row) = rest[..size].split_at_mut(i);
-        below.fill(T::zero());
-        subtract_all(row, done.chunks(size).map(|earlier| (earlier[i].conj(), &earlier[i..])));
-        let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
-            return Matrix::from_fn(size, size, |_, _| T::real(f64::NAN));
-        };
-        row.iter_mut().for_each(|element| *element = *element / T::real(root));
-        row[0] = T::real(root);
+    for panel in panels(size) {
+        subtract_rows(&mut a, [panel.clone(), 0..panel.start], panel.start, |a, i, k| a[(k, i)].conj());
+        for i in panel.clone() {
+            heed_stop();
+            let (done, rest) = a.elements.split_at_mut(i * size);
+            let (below, row) = rest[..size].split_at_mut(i);
+            below.fill(T::zero());
+            subtract_all(row, done.chunks(size).skip(panel.start).map(|earlier| (earlier[i].conj(), &earlier[i..])));
+            let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
+                return Matrix::from_fn(size, size, |_, _| T::real(f64::NAN));
+            };
+            row.iter_mut().for_each(|element| *element = *element / T::real(root));
+            row[0] = T::real(root);
+        }
     }
     a
 }
@@ -51,10 +88,16 @@ fn substitute<T: Field>(a: &Matrix<T>, mut x: Matrix<T>, lower: bool, unit_diago
     for step in 0..a.rows {
         heed_stop();
         let i = if lower { step } else { a.rows - 1 - step };
+        let (in_panel, ahead) = (step % PANEL, PANEL.min(a.rows - step));
+        if in_panel == 0 {
+            let rows = if lower { [i..i + ahead, 0..i] } else { [i + 1 - ahead..i + 1, i + 1..a.rows] };
+            subtract_rows(&mut x, rows, 0, |_, i, k| a[(i, k)]);
+        }
         let (above, rest) = x.elements.split_at_mut(i * x.columns);
         let (row, below) = rest.split_at_mut(x.columns);
-        let (factors, solved) = if lower { (&a.row(i)[..i], above) } else { (&a.row(i)[i + 1..], below) };
-        subtract_all(row, factors.iter().copied().zip(solved.chunks(x.columns)));
+        let (first, solved) =
+            if lower { (i - in_panel, &above[(i - in_panel) * x.columns..]) } else { (i + 1, &*below) };
+        subtract_all(row, a.row(i)[first..][..in_panel].iter().copied().zip(solved.chunks(x.columns)));
         if !unit_diagonal {
             x.row_mut(i).iter_mut().for_each(|element| *element = *element / a[(i, i)]);
         }
@@ -70,11 +113,14 @@ pub fn lu(a: &Tensor) -> Result<[Tensor; 3]> {
         let mut pivots = Tensor::zeros(DType::S32, &stack.vectors(steps));
         let mut orders = crate::movement::iota(DType::S32, &stack.vectors(stack.rows), stack.batch.len());
         for (index, matrix) in matrices.iter_mut().enumerate() {
-            for step in 0..steps {
-                heed_stop();
-                let pivot = eliminate(matrix, step);
-                pivots.as_mut_slice()[index * steps + step] = pivot as i32;
-                orders.as_mut_slice::<i32>()[index * stack.rows..].swap(step, pivot);
+            for panel in panels(steps) {
+                for step in panel.clone() {
+                    heed_stop();
+                    let pivot = eliminate(matrix, step, panel.end);
+                    pivots.as_mut_slice()[index * steps + step] = pivot as i32;
+                    orders.as_mut_slice::<i32>()[index * stack.rows..].swap(step, pivot);
+                }
+                catch_up_beside(matrix, panel);
             }
         }
         Ok([stack_like(a, matrices), pivots, orders])
@@ -82,8 +128,8 @@ pub fn lu(a: &Tensor) -> Result<[Tensor; 3]> {
     by_field!(a, each(a))
 }
 
-/// Clears column `k` below the diagonal, and says which row it swapped in first.
-fn eliminate<T: Field>(a: &mut Matrix<T>, k: usize) -> usize {
+/// Clears column `k` below the diagonal, and says which row it swapped in first. Columns from `end` on are only swapped.
+fn eliminate<T: Field>(a: &mut Matrix<T>, k: usize, end: usize) -> usize {
     let pivot = (k..a.rows).fold(k, |best, i| if a[(i, k)].l1_norm() > a[(best, k)].l1_norm() { i } else { best });
     if pivot != k {
         let (first, second) = a.rows_mut(k, pivot);
@@ -94,8 +140,19 @@ fn eliminate<T: Field>(a: &mut Matrix<T>, k: usize) -> usize {
             let (target, source) = a.rows_mut(i, k);
             let factor = target[k] / source[k];
             target[k] = factor;
-            subtract_scaled(&mut target[k + 1..], factor, &source[k + 1..]);
+            subtract_scaled(&mut target[k + 1..end], factor, &source[k + 1..end]);
         }
     }
     pivot
+}
+
+/// Applies the eliminations of a panel's columns to all columns right of it.
+fn catch_up_beside<T: Field>(a: &mut Matrix<T>, panel: Range<usize>) {
+    for i in panel.clone() {
+        let (above, rest) = a.elements.split_at_mut(i * a.columns);
+        let (factors, row) = rest[..a.columns].split_at_mut(panel.end);
+        let sources = above.chunks(a.columns).skip(panel.start).map(|source| &source[panel.end..]);
+        subtract_all(row, factors[panel.start..].iter().copied().zip(sources));
+    }
+    subtract_rows(a, [panel.end..a.rows, panel.clone()], panel.end, |a, i, k| a[(i, k)]);
 }

@@ -87,6 +87,27 @@ fn triangular_solves_solve_in_every_form() {
 }
 
 #[test]
+fn matrices_of_several_panels_are_factorized_and_solved() {
+    let (draw, n) = (&mut Draw::new(0), 131);
+    for (dtype, lower, [rows, columns]) in [(DType::F64, true, [70, 200]), (DType::C128, false, [n, 70])] {
+        let general = draw.floats(dtype, &[rows, columns]);
+        let [packed, _, order] = linalg::lu(&general).unwrap();
+        let order = Vec::from_iter(order.to_i64_vec().into_iter().map(|row| row as usize));
+        let left = triangle(&matrix(&packed).slice(s![.., ..70]).to_owned(), true, true);
+        let right = triangle(&matrix(&packed).slice(s![..70, ..]).to_owned(), false, false);
+        assert_close(&left.dot(&right), &matrix(&general).select(ndarray::Axis(0), &order));
+
+        let root = matrix(&draw.floats(dtype, &[n, 3]));
+        let a = root.dot(&adjoint(&root)) + Matrix::eye(n);
+        let factor = linalg::cholesky(&Tensor::from(triangle(&a, lower, false)).convert(dtype), lower).unwrap();
+        let (b, f) = (draw.floats(dtype, &[n, 5]), matrix(&factor));
+        assert_close(&if lower { f.dot(&adjoint(&f)) } else { adjoint(&f).dot(&f) }, &a);
+        let form = TriangularSolve { left_side: true, lower, unit_diagonal: false, transpose_a: Transpose::None };
+        assert_close(&f.dot(&matrix(&linalg::triangular_solve(&factor, &b, form).unwrap())), &matrix(&b));
+    }
+}
+
+#[test]
 fn fourier_transforms_match_the_matrix_form() {
     let dft = |n: usize| {
         Matrix::from_shape_fn((n, n), |(i, j)| Complex64::cis(-std::f64::consts::TAU * (i * j) as f64 / n as f64))
