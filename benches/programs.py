@@ -257,11 +257,61 @@ def page_rank() -> Program:
     return rank, list(rng.integers(0, nodes, (2, 500_000), np.int32))
 
 
+def shortest_paths() -> Program:
+    nodes, edges = 10_000, 80_000
+
+    def relax(senders: Array, receivers: Array, lengths: Array) -> Any:
+        def step(_: Array, distances: Array) -> Array:
+            return jnp.minimum(distances, jax.ops.segment_min(distances[senders] + lengths, receivers, nodes))
+
+        return lax.fori_loop(0, 50, step, jnp.full(nodes, jnp.inf).at[0].set(0))
+
+    return relax, [*rng.integers(0, nodes, (2, edges), np.int32), abs(normal(edges))]
+
+
+def rod_stencil() -> Program:
+    def step(_: Array, u: Array) -> Array:
+        return u + 0.1 * (jnp.roll(u, 1) + jnp.roll(u, -1) - 2 * u)
+
+    return lambda u: lax.fori_loop(0, 20_000, step, u), [normal(1024)]
+
+
+def ensemble_ode() -> Program:
+    """Runge-Kutta steps of a thousand Lorenz systems."""
+
+    def slope(state: Array) -> Array:
+        x, y, z = state
+        return jnp.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+    def step(_: Array, state: Array) -> Array:
+        a = slope(state)
+        b = slope(state + 0.005 * a)
+        c = slope(state + 0.005 * b)
+        return state + 0.01 / 6 * (a + 2 * b + 2 * c + slope(state + 0.01 * c))
+
+    return lambda state: lax.fori_loop(0, 2000, step, state), [normal(3, 1000)]
+
+
+def gaussian_process() -> Program:
+    def weights(x: Array, y: Array) -> Any:
+        covariance = jnp.exp(x @ x.T - 1) + jnp.eye(len(x))
+        return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(covariance), True), y)
+
+    return weights, [normal(1024, 8), normal(1024, 4)]
+
+
+def spectral_filter() -> Program:
+    def smooth(u: Array, damping: Array) -> Any:
+        return lax.fori_loop(0, 20, lambda _, u: jnp.fft.irfft2(jnp.fft.rfft2(jnp.tanh(u)) * damping), u)
+
+    return smooth, [normal(256, 256), 1 + normal(256, 129)]
+
+
 PROGRAMS = [
     transformer_training, transformer_bf16, convnet_training, decoding, lstm_training, embedding_training, adam_update,
     dropout_bits, sampling_sort, scalar_loop, heat_stencil, wave_stencil, jacobi_stencil, graph_training,
     metropolis_sampler, langevin_sampler, n_bodies, k_means, kalman_filter, branching_loop, nested_loops,
-    recurrent_cell, page_rank,
+    recurrent_cell, page_rank, shortest_paths, rod_stencil, ensemble_ode, gaussian_process, spectral_filter,
 ]  # fmt: skip
 
 
