@@ -15,7 +15,7 @@ function memoryCourse({ levels, fullest, course }, names) {
   if (course.length < 2 || most === 0) return null;
   const { needed_bytes: peak, label } = levels[fullest];
   const held = { name: "arguments, results and other live buffers", color: OTHER_COLOR };
-  const temporaries = { name: "temporaries", color: BOUNDS.hbm.color };
+  const temporaries = { name: "temporaries", color: PALETTE[0] };
   const [base, ops] = [peak - most, sum(course, (stretch) => stretch.ops)];
   const describe = (stretch) =>
     readout(
