@@ -55,7 +55,7 @@ impl<T: Field> Matrix<T> {
     }
 
     fn transposed(&self) -> Matrix<T> {
-        let turned = transpose(&Tensor::from_slice(&[self.rows, self.columns], &self.elements), &[1, 0]);
+        let turned = transposed(&Tensor::from_slice(&[self.rows, self.columns], &self.elements));
         Matrix { rows: self.columns, columns: self.rows, elements: turned.as_slice().to_vec() }
     }
 
@@ -163,6 +163,17 @@ impl Stack<'_> {
 
 /// The matrices as a tensor with the type and dimensions of `model`.
 fn stack_like<T: Field>(model: &Tensor, matrices: impl IntoIterator<Item = Matrix<T>>) -> Tensor {
-    let elements: Vec<T> = Vec::from_iter(matrices.into_iter().map(|matrix| matrix.elements)).concat();
-    Tensor::from_slice(model.dims(), &elements).convert(model.dtype())
+    let mut stack = Tensor::blank(T::DTYPE, model.dims());
+    let mut rest = stack.as_mut_slice::<T>();
+    for matrix in matrices {
+        rest.split_off_mut(..matrix.elements.len()).expect("the model has room").copy_from_slice(&matrix.elements);
+    }
+    stack.convert(model.dtype())
+}
+
+/// Of each matrix of a stack.
+fn transposed(x: &Tensor) -> Tensor {
+    let mut axes = Dims::from_iter(0..x.rank());
+    axes.swap(x.rank() - 2, x.rank() - 1);
+    transpose(x, &axes)
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::{Field, Matrix, Stack, by_field, stack_like, subtract_all, subtract_scaled};
+use super::{Field, Matrix, Stack, by_field, stack_like, subtract_all, subtract_scaled, transposed};
+use crate::elementwise::kernel::vectorized;
 use crate::parallel::{self, heed_stop};
 use crate::spec::{Transpose, TriangularSolve};
 use crate::{DType, Result, Tensor};
@@ -17,19 +18,17 @@ fn panels(len: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(PANEL).map(move |first| first..len.min(first + PANEL))
 }
 
-/// From column `left` on, subtracts from the rows `targets` a combination of the rows `sources`.
+/// From column `left` on, subtracts from the rows `targets` the product of `factors` and the rows `sources`.
 fn subtract_rows<T: Field>(
     a: &mut Matrix<T>,
     [targets, sources]: [Range<usize>; 2],
     left: usize,
-    factor: impl Fn(&Matrix<T>, usize, usize) -> T,
+    factors: ArrayView2<'_, T>,
 ) {
     const TASK_COLUMNS: usize = 128;
     if targets.is_empty() || sources.is_empty() {
         return;
     }
-    let factors = Matrix::from_fn(targets.len(), sources.len(), |i, k| factor(a, targets.start + i, sources.start + k));
-    let factors = ArrayView2::from_shape((factors.rows, factors.columns), &factors.elements).expect("it is whole");
     let mut all = ArrayViewMut2::from_shape((a.rows, a.columns), &mut a.elements).expect("it is whole");
     let (mut targets, sources) = all.multi_slice_mut((s![targets, left..], s![sources, left..]));
     let tasks =
@@ -39,11 +38,15 @@ fn subtract_rows<T: Field>(
     });
 }
 
+fn view_of<T>(elements: &[T], rows: usize, columns: usize) -> ArrayView2<'_, T> {
+    ArrayView2::from_shape((rows, columns), elements).expect("it is whole")
+}
+
 /// Reads one triangle and leaves zeros in the other. A matrix that is not positive definite gives NaNs.
 pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
     fn each<T: Field>(a: &Tensor, lower: bool) -> Result<Tensor> {
-        let factor = |a: Matrix<T>| if lower { upper_factor(a.transposed()).transposed() } else { upper_factor(a) };
-        Ok(stack_like(a, Stack::of(a)?.matrices(a).into_iter().map(factor)))
+        let (stack, upright) = (Stack::of(a)?, |x: &Tensor| if lower { transposed(x) } else { x.clone() });
+        Ok(upright(&stack_like(a, stack.matrices::<T>(&upright(a)).into_iter().map(upper_factor))))
     }
     by_field!(a, each(a, lower))
 }
@@ -51,7 +54,8 @@ pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
 fn upper_factor<T: Field>(mut a: Matrix<T>) -> Matrix<T> {
     let size = a.rows;
     for panel in panels(size) {
-        subtract_rows(&mut a, [panel.clone(), 0..panel.start], panel.start, |a, i, k| a[(k, i)].conj());
+        let above = view_of(&a.elements, size, size).slice(s![..panel.start, panel.clone()]).mapv(T::conj);
+        subtract_rows(&mut a, [panel.clone(), 0..panel.start], panel.start, above.t());
         for i in panel.clone() {
             heed_stop();
             let (done, rest) = a.elements.split_at_mut(i * size);
@@ -61,7 +65,7 @@ fn upper_factor<T: Field>(mut a: Matrix<T>) -> Matrix<T> {
             let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
                 return Matrix::from_fn(size, size, |_, _| T::real(f64::NAN));
             };
-            row.iter_mut().for_each(|element| *element = *element / T::real(root));
+            vectorized!(row.iter_mut().for_each(|element| *element = *element / T::real(root)));
             row[0] = T::real(root);
         }
     }
@@ -73,31 +77,36 @@ pub fn triangular_solve(a: &Tensor, b: &Tensor, form: TriangularSolve) -> Result
     fn each<T: Field>(a: &Tensor, b: &Tensor, form: TriangularSolve) -> Result<Tensor> {
         // A solve from the right is one from the left with everything transposed.
         let flip = (form.transpose_a != Transpose::None) == form.left_side;
-        let solve = |(a, b): (Matrix<T>, Matrix<T>)| {
-            let a = if form.transpose_a == Transpose::Adjoint { a.conjugated() } else { a };
-            let a = if flip { a.transposed() } else { a };
-            let from_left = |b| substitute(&a, b, form.lower != flip, form.unit_diagonal);
-            if form.left_side { from_left(b) } else { from_left(b.transposed()).transposed() }
+        let (size, wide) = (Stack::of(a)?.rows, a.convert(T::DTYPE));
+        let b = if form.left_side { b.clone() } else { transposed(b) };
+        // Conjugating both sides of the equation spares the larger matrix.
+        let conjugate = |x: Matrix<T>| if form.transpose_a == Transpose::Adjoint { x.conjugated() } else { x };
+        let solve = |(a, b): (&[T], Matrix<T>)| {
+            let a = if flip { view_of(a, size, size).reversed_axes() } else { view_of(a, size, size) };
+            conjugate(substitute(a, conjugate(b), form.lower != flip, form.unit_diagonal))
         };
-        Ok(stack_like(b, Stack::of(a)?.matrices(a).into_iter().zip(Stack::of(b)?.matrices(b)).map(solve)))
+        let systems = wide.as_slice().chunks((size * size).max(1)).zip(Stack::of(&b)?.matrices(&b));
+        let x = stack_like(&b, systems.map(solve));
+        Ok(if form.left_side { x } else { transposed(&x) })
     }
     by_field!(a, each(a, b, form))
 }
 
-fn substitute<T: Field>(a: &Matrix<T>, mut x: Matrix<T>, lower: bool, unit_diagonal: bool) -> Matrix<T> {
-    for step in 0..a.rows {
+fn substitute<T: Field>(a: ArrayView2<'_, T>, mut x: Matrix<T>, lower: bool, unit_diagonal: bool) -> Matrix<T> {
+    let size = x.rows;
+    for step in 0..size {
         heed_stop();
-        let i = if lower { step } else { a.rows - 1 - step };
-        let (in_panel, ahead) = (step % PANEL, PANEL.min(a.rows - step));
+        let i = if lower { step } else { size - 1 - step };
+        let (in_panel, ahead) = (step % PANEL, PANEL.min(size - step));
         if in_panel == 0 {
-            let rows = if lower { [i..i + ahead, 0..i] } else { [i + 1 - ahead..i + 1, i + 1..a.rows] };
-            subtract_rows(&mut x, rows, 0, |_, i, k| a[(i, k)]);
+            let [targets, sources] = if lower { [i..i + ahead, 0..i] } else { [i + 1 - ahead..i + 1, i + 1..size] };
+            subtract_rows(&mut x, [targets.clone(), sources.clone()], 0, a.slice(s![targets, sources]));
         }
         let (above, rest) = x.elements.split_at_mut(i * x.columns);
         let (row, below) = rest.split_at_mut(x.columns);
         let (first, solved) =
             if lower { (i - in_panel, &above[(i - in_panel) * x.columns..]) } else { (i + 1, &*below) };
-        subtract_all(row, a.row(i)[first..][..in_panel].iter().copied().zip(solved.chunks(x.columns)));
+        subtract_all(row, (first..first + in_panel).map(|k| a[(i, k)]).zip(solved.chunks(x.columns)));
         if !unit_diagonal {
             x.row_mut(i).iter_mut().for_each(|element| *element = *element / a[(i, i)]);
         }
@@ -154,5 +163,6 @@ fn catch_up_beside<T: Field>(a: &mut Matrix<T>, panel: Range<usize>) {
         let sources = above.chunks(a.columns).skip(panel.start).map(|source| &source[panel.end..]);
         subtract_all(row, factors[panel.start..].iter().copied().zip(sources));
     }
-    subtract_rows(a, [panel.end..a.rows, panel.clone()], panel.end, |a, i, k| a[(i, k)]);
+    let below = view_of(&a.elements, a.rows, a.columns).slice(s![panel.end.., panel.clone()]).to_owned();
+    subtract_rows(a, [panel.end..a.rows, panel.clone()], panel.end, below.view());
 }
