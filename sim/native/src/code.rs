@@ -13,6 +13,7 @@ use tpusim_tensor::{DType, Tensor};
 
 use crate::Emitter;
 use crate::calls::{Call, Callees, Exchange};
+use crate::memory::Buffers;
 
 /// What the code takes one of its tensors to be.
 pub(crate) struct Demand {
@@ -22,14 +23,15 @@ pub(crate) struct Demand {
 }
 
 thread_local! {
-    static EXCHANGE: RefCell<Box<Exchange>> = RefCell::default();
+    static EXCHANGE: RefCell<Box<Exchange>> = RefCell::new(bytemuck::zeroed_box());
 }
 
-type Function = unsafe extern "C" fn(*const *const u8, &mut Exchange, &Callees<'_>, u64) -> u64;
+type Function = unsafe extern "C" fn(*mut *const u8, &mut Exchange, &Callees<'_>, u64) -> u64;
 
 pub struct Code {
     function: Function,
     demands: Vec<Demand>,
+    twins: Vec<[usize; 2]>,
     calls: Vec<Call>,
     _pages: Pages,
 }
@@ -50,13 +52,14 @@ impl Code {
         let entry = builder.create_block();
         builder.append_block_params_for_function_params(entry);
         builder.switch_to_block(entry);
-        let [buffers, exchange, callees, most_trips] = *builder.block_params(entry).as_array()?;
-        let (trips, way_out, log, demands, calls) = Default::default();
+        let [addresses, exchange, callees, most_trips] = *builder.block_params(entry).as_array()?;
+        let (trips, way_out, log, buffers, calls) = Default::default();
         let mut emitter =
-            Emitter { builder, buffers, exchange, callees, most_trips, trips, way_out, log, demands, calls };
+            Emitter { builder, addresses, exchange, callees, most_trips, trips, way_out, log, buffers, calls };
         let written = write(&mut emitter)?;
 
-        let Emitter { mut builder, trips, demands, calls, .. } = emitter;
+        let Emitter { mut builder, trips, buffers, calls, .. } = emitter;
+        let Buffers { demands, twins, .. } = buffers;
         if calls.iter().flat_map(Call::tensors).any(|tensor| demands[tensor].is_written) {
             return None;
         }
@@ -71,7 +74,7 @@ impl Code {
         // SAFETY: the function was declared with these four 64-bit parameters and this result, in the platform's convention.
         #[expect(unsafe_code, reason = "only a cast makes machine code a function")]
         let function = unsafe { std::mem::transmute::<*const u8, Function>(module.get_finalized_function(id)) };
-        Some((Code { function, demands, calls, _pages: pages }, written))
+        Some((Code { function, demands, twins, calls, _pages: pages }, written))
     }
 
     /// Runs the code on `tensors`, and gives the trips that its loop took. Those that it writes are copied first if
@@ -86,10 +89,18 @@ impl Code {
             callees.tensors.push(if demand.is_written { &[] } else { tensor.bytes() });
         }
         // SAFETY: each load and store was checked against the lengths that are asserted above, and only tensors that own
-        // their data are written. The code lives as long as `self`, and hands the kernels its two references.
+        // their data are written. Twins are alike in both. The code lives as long as `self`, and hands the kernels its two references.
         #[expect(unsafe_code, reason = "the compiler can't check machine code")]
-        EXCHANGE
-            .with_borrow_mut(|exchange| unsafe { (self.function)(addresses.as_ptr(), exchange, &callees, most_trips) })
+        let trips = EXCHANGE.with_borrow_mut(|exchange| unsafe {
+            (self.function)(addresses.as_mut_ptr(), exchange, &callees, most_trips)
+        });
+        drop(callees);
+        for &[first, second] in &self.twins {
+            if addresses[first] != tensors[first].bytes().as_ptr() {
+                tensors.swap(first, second);
+            }
+        }
+        trips
     }
 }
 

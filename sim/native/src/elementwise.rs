@@ -7,7 +7,7 @@ use tpusim_tensor::elementwise::{Kernel, Op};
 use tpusim_tensor::spec::{BinaryOp, Comparison, FloatOrder, UnaryOp};
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
-use crate::calls::{Call, Exchange};
+use crate::calls::Call;
 use crate::{Buffer, Emitter};
 
 impl Emitter<'_> {
@@ -36,6 +36,13 @@ impl Emitter<'_> {
         }
         let values = self.by_vectors(op, operands, dtype).or_else(|| self.by_scalars(op, operands, dtype));
         values.map(|values| Array::of_values(dtype, len, &values)).or_else(|| self.by_kernel(op, operands, dtype))
+    }
+
+    /// It finds out by emitting them for constants, which Cranelift drops since nothing reads the result.
+    pub(crate) fn has_vector_instructions(&mut self, op: Op, types: &[DType], dtype: DType) -> bool {
+        let ones = Vec::from_iter(types.iter().flat_map(|&dtype| Array::filled(dtype, WIDTH, 1)));
+        matches!(op, Op::Convert | Op::Bitcast | Op::Clamp)
+            || self.by_vectors(op, &Vec::from_iter(&ones), dtype).is_some()
     }
 
     fn by_vectors(&mut self, op: Op, operands: &[&Array], dtype: DType) -> Option<Vec<Value>> {
@@ -69,14 +76,13 @@ impl Emitter<'_> {
         let (source, len) = (operands[operands.len() - 1].dtype, operands[0].count());
         let kernel = Kernel::of(op, source, dtype)?;
         let padded = if len > 1 && kernel.is_vectorized(op) { len.next_multiple_of(KERNEL_WIDTH) } else { len };
-        let mut bytes = [0; Exchange::ROWS];
+        let (out, mut inputs) = (Buffer::exchange_row(0, dtype, padded), Vec::new());
         for (row, x) in (1..).zip(operands) {
-            self.store_all(Buffer::of_exchange(row, x.dtype), &x.pick((0..padded).map(|index| index.min(len - 1))))?;
-            bytes[row] = padded * x.dtype.size();
+            inputs.push(Buffer::exchange_row(row, x.dtype, padded));
+            self.store_all(inputs[row - 1], &x.pick((0..padded).map(|index| index.min(len - 1))))?;
         }
-        bytes[0] = padded * dtype.size();
-        self.call(Call::Elementwise { kernel, bytes });
-        Some(self.load(Buffer::of_exchange(0, dtype), 0..padded)?.pick(0..len))
+        self.call(Call::elementwise(kernel, out, &inputs)?);
+        Some(self.load(out, 0..padded)?.pick(0..len))
     }
 
     /// One scalar or vector of type `ty`, from elements of `source` to elements of `dtype`.

@@ -6,13 +6,13 @@ use tpusim_tensor::DType;
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
 use crate::calls::Call;
-use crate::code::Demand;
 use crate::control::Log;
+use crate::memory::Buffers;
 
 pub struct Emitter<'a> {
     pub(crate) builder: FunctionBuilder<'a>,
     /// The function's parameters.
-    pub(crate) buffers: Value,
+    pub(crate) addresses: Value,
     pub(crate) exchange: Value,
     pub(crate) callees: Value,
     pub(crate) most_trips: Value,
@@ -21,7 +21,7 @@ pub struct Emitter<'a> {
     /// What follows its outermost loop, once that has begun.
     pub(crate) way_out: Option<Block>,
     pub(crate) log: Option<Log>,
-    pub(crate) demands: Vec<Demand>,
+    pub(crate) buffers: Buffers,
     pub(crate) calls: Vec<Call>,
 }
 

@@ -8,7 +8,7 @@ use tpusim_tensor::{DType, View};
 
 use crate::array::{Array, Lane};
 use crate::memory::Shift;
-use crate::{Buffer, Emitter};
+use crate::{Buffer, Emitter, Long};
 
 impl Emitter<'_> {
     /// A window that would stick out is moved back in.
@@ -43,6 +43,39 @@ impl Emitter<'_> {
             self.store_shifted(operand, Some(shift), &in_operand, &new)?;
         }
         Some(())
+    }
+
+    /// As [`Emitter::gather`], of one window.
+    pub fn gather_long(&mut self, operand: Buffer, indices: &Array, windows: &Windows) -> Option<Long> {
+        let (shift, _) = self.locate_only(indices, windows)?;
+        Some(self.long_from(operand, Some(shift)).viewed(&windows.in_operand))
+    }
+
+    /// As [`Emitter::scatter`], of one window.
+    pub fn scatter_long(
+        &mut self,
+        operand: Buffer,
+        (indices, updates): (&Array, &Long),
+        windows: &Windows,
+        op: Option<BinaryOp>,
+        moves_in: bool,
+    ) -> Option<()> {
+        let ((shift, fits), view) = (self.locate_only(indices, windows)?, &windows.in_operand);
+        let (old, mut new) = (self.long_from(operand, Some(shift)).viewed(view), updates.clone());
+        if let Some(op) = op {
+            new = self.apply_long(Op::Binary(op), &[old.clone(), new], old.dtype(), view.dims())?;
+        }
+        if !moves_in && !is_surely_within(indices, windows) {
+            let fits = Long::repeated(DType::Pred, view.dims(), fits);
+            new = self.apply_long(Op::Select, &[fits, new, old], operand.dtype(), view.dims())?;
+        }
+        self.fill_window(operand, shift, view, &new)
+    }
+
+    /// If there is only one window, and the packed array has its elements in their order.
+    fn locate_only(&mut self, indices: &Array, windows: &Windows) -> Option<(Shift, Lane)> {
+        windows.in_packed.is_whole(windows.packed_dims.iter().product()).then_some(())?;
+        self.clamp(indices.dtype, &indices.viewed(&windows.vectors).lanes, &windows.components)
     }
 
     fn locate(&mut self, indices: &Array, windows: &Windows) -> Option<Vec<Window>> {
@@ -83,6 +116,11 @@ impl Emitter<'_> {
         }
         Some((shift, Lane::Scalar(fits)))
     }
+}
+
+fn is_surely_within(indices: &Array, windows: &Windows) -> bool {
+    let fits = |(lane, component): (&Lane, &Component)| matches!(*lane, Lane::Constant(index) if index <= component.last as u64);
+    indices.viewed(&windows.vectors).lanes.iter().zip(&windows.components).all(fits)
 }
 
 struct Window {

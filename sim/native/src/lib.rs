@@ -1,5 +1,5 @@
 //! Compiles work on small arrays to machine code, through Cranelift. An array lives in registers, element by element or
-//! four to a vector, so moving elements about costs nothing.
+//! four to a vector, so moving elements about costs nothing. A [`Long`] one is computed by loops.
 //!
 //! The code gives the bits that `tpusim-tensor`'s kernels give. It has its own instructions for what is exact, calls the
 //! kernels for the rest, and sums in their order. Whatever it can't do is `None`, and is left to them.
@@ -11,6 +11,7 @@ mod control;
 mod elementwise;
 mod emitter;
 mod indexing;
+mod long;
 mod memory;
 mod sums;
 
@@ -18,6 +19,7 @@ pub use array::Array;
 pub use code::Code;
 pub use control::{LOG_ENTRIES, Loop, MOST_WAYS};
 pub use emitter::Emitter;
+pub use long::{Long, MOST_LONG};
 pub use memory::Buffer;
 pub use sums::Factor;
 

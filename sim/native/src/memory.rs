@@ -1,12 +1,17 @@
 //! Loads and stores. Each is shown to lie within its buffer as it is written, so no index can lead the code astray.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlot, StackSlotData, StackSlotKind, Value, types};
+use cranelift_frontend::Variable;
 use tpusim_tensor::DType;
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
 use crate::calls::Exchange;
 use crate::code::Demand;
-use crate::{Emitter, MOST_ELEMENTS};
+use crate::{Emitter, Long};
 
 /// Elements in memory.
 #[derive(Clone, Copy)]
@@ -16,13 +21,25 @@ pub struct Buffer {
     len: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Home {
     /// By its place among those that the code is run on.
     Tensor(usize),
     Stack(StackSlot),
-    /// One of the rows of the [`Exchange`].
+    /// From this byte of the [`Exchange`] on.
     Exchange(usize),
+}
+
+/// What the code has asked of memory so far.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub demands: Vec<Demand>,
+    /// The tensors that change places, by their numbers.
+    pub twins: Vec<[usize; 2]>,
+    /// The addresses of the tensors that may be given a twin.
+    movable: HashMap<usize, Variable>,
+    temporary_bytes: usize,
+    writes: HashMap<Home, usize>,
 }
 
 /// A number of elements that is known only when the code runs, and is at most `most`.
@@ -46,17 +63,72 @@ impl Buffer {
         if let Home::Tensor(index) = self.home { Some(index) } else { None }
     }
 
-    pub(crate) fn of_exchange(row: usize, dtype: DType) -> Buffer {
-        assert!(row < Exchange::ROWS);
-        Buffer { home: Home::Exchange(row), dtype, len: MOST_ELEMENTS }
+    /// Its bytes there, if it lies in the exchange.
+    pub(crate) fn in_exchange(&self) -> Option<Range<usize>> {
+        if let Home::Exchange(start) = self.home { Some(start..start + self.len * self.dtype.size()) } else { None }
+    }
+
+    pub(crate) fn exchange_row(row: usize, dtype: DType, len: usize) -> Buffer {
+        let start = row * Exchange::ROW_BYTES;
+        assert!(start < Exchange::FIRST_TEMPORARY && len * dtype.size() <= Exchange::ROW_BYTES);
+        Buffer { home: Home::Exchange(start), dtype, len }
     }
 }
 
 impl Emitter<'_> {
     /// The next of the tensors that the code is run on.
     pub fn tensor(&mut self, dtype: DType, len: usize) -> Buffer {
-        self.demands.push(Demand { dtype, len, is_written: false });
-        Buffer { home: Home::Tensor(self.demands.len() - 1), dtype, len }
+        self.buffers.demands.push(Demand { dtype, len, is_written: false });
+        Buffer { home: Home::Tensor(self.buffers.demands.len() - 1), dtype, len }
+    }
+
+    /// As [`Emitter::tensor`], for one that can be [replaced](Emitter::replace). Only code that follows may use it.
+    pub fn replaceable_tensor(&mut self, dtype: DType, len: usize) -> Buffer {
+        let (number, variable) = (self.buffers.demands.len(), self.builder.declare_var(types::I64));
+        let address = self.builder.ins().load(types::I64, MemFlagsData::trusted(), self.addresses, entry(number));
+        self.builder.def_var(variable, address);
+        self.buffers.movable.insert(number, variable);
+        self.tensor(dtype, len)
+    }
+
+    /// Gives the first of each pair of replaceable tensors new elements, which may follow from the old ones: it fills the
+    /// second, and lets the two change places. Each belongs to one pair in all the code.
+    pub fn replace(&mut self, pairs: &[([Buffer; 2], Long)]) -> Option<()> {
+        self.fill(&Vec::from_iter(pairs.iter().map(|([_, new], long)| (*new, long.clone()))))?;
+        for &([old, new], _) in pairs {
+            let twins = [old.as_tensor()?, new.as_tensor()?];
+            let is_free = self.buffers.twins.as_flattened().iter().all(|other| !twins.contains(other));
+            (is_free && (old.dtype, old.len) == (new.dtype, new.len)).then_some(())?;
+            let variables = [*self.buffers.movable.get(&twins[0])?, *self.buffers.movable.get(&twins[1])?];
+            let addresses = variables.map(|variable| self.builder.use_var(variable));
+            for (number, address) in twins.into_iter().zip([addresses[1], addresses[0]]) {
+                self.builder.def_var(self.buffers.movable[&number], address);
+                self.builder.ins().store(MemFlagsData::trusted(), address, self.addresses, entry(number));
+            }
+            self.note_write(old);
+            self.buffers.twins.push(twins);
+        }
+        Some(())
+    }
+
+    /// Room of its own in the exchange, while that has some.
+    pub(crate) fn temporary(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
+        let start = Exchange::FIRST_TEMPORARY + self.buffers.temporary_bytes;
+        let bytes = len.checked_mul(dtype.size())?.next_multiple_of(align_of::<Exchange>());
+        self.buffers.temporary_bytes += bytes;
+        (start + bytes <= size_of::<Exchange>()).then_some(Buffer { home: Home::Exchange(start), dtype, len })
+    }
+
+    /// How many writes to it have been emitted.
+    pub(crate) fn writes(&self, buffer: Buffer) -> usize {
+        self.buffers.writes.get(&buffer.home).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn note_write(&mut self, buffer: Buffer) {
+        *self.buffers.writes.entry(buffer.home).or_default() += 1;
+        if let Home::Tensor(index) = buffer.home {
+            self.buffers.demands[index].is_written = true;
+        }
     }
 
     /// A copy in memory, where it can be indexed.
@@ -81,18 +153,14 @@ impl Emitter<'_> {
         let (address, dtype) = (self.address(buffer, shift, places)?, buffer.dtype);
         let mut lanes = Vec::new();
         for group in places.chunks(WIDTH) {
-            match whole_vector(dtype, group) {
-                Some(ty) => {
-                    let vector = self.builder.ins().load(ty, UNALIGNED, address, offset(dtype, group[0])?);
-                    lanes.extend((0..WIDTH as u8).map(|index| Lane::Within(vector, index)));
-                }
-                None => {
-                    for &place in group {
-                        let value =
-                            self.builder.ins().load(scalar_type(dtype)?, UNALIGNED, address, offset(dtype, place)?);
-                        lanes.push(Lane::Scalar(value));
-                    }
-                }
+            if is_one_vector(dtype, group) {
+                let vector = self.load_vector(dtype, address, offset(dtype, group[0])?)?;
+                lanes.extend((0..WIDTH as u8).map(|index| Lane::Within(vector, index)));
+                continue;
+            }
+            for &place in group {
+                let value = self.builder.ins().load(scalar_type(dtype)?, UNALIGNED, address, offset(dtype, place)?);
+                lanes.push(Lane::Scalar(value));
             }
         }
         Some(Array { dtype, lanes })
@@ -107,19 +175,42 @@ impl Emitter<'_> {
     ) -> Option<()> {
         let dtype = Some(buffer.dtype).filter(|&dtype| dtype == array.dtype && places.len() == array.count())?;
         let address = self.address(buffer, shift, places)?;
-        if let Home::Tensor(index) = buffer.home {
-            self.demands[index].is_written = true;
-        }
+        self.note_write(buffer);
         for (group, lanes) in places.chunks(WIDTH).zip(array.lanes.chunks(WIDTH)) {
-            let values = match whole_vector(dtype, group) {
-                Some(_) => vec![self.vector(dtype, lanes)],
-                None => lanes.iter().map(|&lane| self.scalar(dtype, lane)).collect(),
+            let values = match is_one_vector(dtype, group) {
+                true => vec![self.as_stored(dtype, lanes)],
+                false => lanes.iter().map(|&lane| self.scalar(dtype, lane)).collect(),
             };
             for (value, &place) in values.into_iter().zip(group) {
                 self.builder.ins().store(UNALIGNED, value, address, offset(dtype, place)?);
             }
         }
         Some(())
+    }
+
+    /// A `pred` is a byte in memory, and a mask in a vector.
+    fn load_vector(&mut self, dtype: DType, address: Value, offset: i32) -> Option<Value> {
+        if dtype != DType::Pred {
+            return Some(self.builder.ins().load(vector_type(dtype)?, UNALIGNED, address, offset));
+        }
+        let word = self.builder.ins().load(types::I32, UNALIGNED, address, offset);
+        let words = self.builder.ins().splat(types::I32X4, word);
+        let own_bytes = self.vector(DType::U32, &[0, 8, 16, 24].map(|shift| Lane::Constant(1 << shift)));
+        let own = self.builder.ins().band(words, own_bytes);
+        Some(self.builder.ins().icmp(IntCC::Equal, own, own_bytes))
+    }
+
+    fn as_stored(&mut self, dtype: DType, lanes: &[Lane]) -> Value {
+        let mut vector = self.vector(dtype, lanes);
+        if dtype != DType::Pred {
+            return vector;
+        }
+        for _ in 0..2 {
+            vector = self.builder.ins().snarrow(vector, vector);
+        }
+        let words = self.reinterpret(types::I32X4, vector);
+        let word = self.builder.ins().extractlane(words, 0);
+        self.builder.ins().band_imm_u(word, 0x0101_0101)
     }
 
     /// Of the buffer's element `shift`, if each of `places` from there lies within it.
@@ -129,12 +220,15 @@ impl Emitter<'_> {
             return None;
         }
         let start = match buffer.home {
+            Home::Tensor(index) if let Some(&variable) = self.buffers.movable.get(&index) => {
+                self.builder.use_var(variable)
+            }
             Home::Tensor(index) => {
                 let flags = MemFlagsData::trusted().with_readonly().with_can_move();
-                self.builder.ins().load(types::I64, flags, self.buffers, i32::try_from(8 * index).ok()?)
+                self.builder.ins().load(types::I64, flags, self.addresses, entry(index))
             }
             Home::Stack(slot) => self.builder.ins().stack_addr(types::I64, slot, 0),
-            Home::Exchange(row) => self.builder.ins().iadd_imm_u(self.exchange, (row * Exchange::ROW_BYTES) as i64),
+            Home::Exchange(start) => self.builder.ins().iadd_imm_u(self.exchange, start as i64),
         };
         let Some(shift) = shift else { return Some(start) };
         let bytes = self.builder.ins().imul_imm_u(shift.value, buffer.dtype.size() as i64);
@@ -144,11 +238,15 @@ impl Emitter<'_> {
 
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
 
+/// Of a tensor in the table of addresses.
+fn entry(number: usize) -> i32 {
+    i32::try_from(8 * number).expect("code has far fewer tensors")
+}
+
 fn offset(dtype: DType, place: usize) -> Option<i32> {
     i32::try_from(place * dtype.size()).ok()
 }
 
-/// The type of the vector that covers just these places, if one does.
-fn whole_vector(dtype: DType, places: &[usize]) -> Option<types::Type> {
-    vector_type(dtype).filter(|_| dtype != DType::Pred && places.iter().copied().eq(places[0]..places[0] + WIDTH))
+fn is_one_vector(dtype: DType, places: &[usize]) -> bool {
+    vector_type(dtype).is_some() && places.iter().copied().eq(places[0]..places[0] + WIDTH)
 }

@@ -3,40 +3,37 @@
 use tpusim_tensor::combine::LANES;
 use tpusim_tensor::elementwise::Op;
 use tpusim_tensor::product::{PlainDot, TINY_WORK};
-use tpusim_tensor::reduce::PIECE_ROWS;
+use tpusim_tensor::reduce::{PIECE_ROWS, PlainFold, stretches};
 use tpusim_tensor::spec::{BinaryOp, DotDims};
 use tpusim_tensor::{Dims, View};
 
 use crate::calls::Call;
-use crate::{Array, Buffer, Emitter};
+use crate::{Array, Buffer, Emitter, Long};
 
 /// What an operand of a product is a view of.
 pub enum Factor {
     Small(Array),
-    /// A tensor that the code never writes.
+    /// A temporary, or a tensor that the code never writes.
     Stored(Buffer),
 }
 
 impl Emitter<'_> {
     /// A product that the kernel computes, on this thread.
     pub fn dot_by_kernel(&mut self, dot: PlainDot, factors: [Factor; 2]) -> Option<Array> {
-        let (result, mut tensors) = (Buffer::of_exchange(0, dot.dtype()), [None; 2]);
         let len = Some(dot.dims().iter().product()).filter(|&len| Array::can_hold(dot.dtype(), len))?;
-        for (side, factor) in factors.iter().enumerate() {
-            let (dtype, count) = match factor {
+        let mut place = |side: usize| {
+            let buffer = match &factors[side] {
                 Factor::Small(array) => {
-                    self.store_all(Buffer::of_exchange(side + 1, array.dtype), array)?;
-                    (array.dtype, array.count())
+                    let row = Buffer::exchange_row(side + 1, array.dtype, array.count());
+                    self.store_all(row, array).map(|()| row)?
                 }
-                Factor::Stored(buffer) => {
-                    tensors[side] = Some(buffer.as_tensor()?);
-                    (buffer.dtype(), buffer.count())
-                }
+                Factor::Stored(buffer) => *buffer,
             };
             // A kernel that panics, or is stopped, can't unwind through the code.
-            (dtype == dot.dtype() && dot.extent(side) <= count && dot.is_one_task()).then_some(())?;
-        }
-        self.call(Call::Product { dot, tensors });
+            (buffer.dtype() == dot.dtype() && dot.extent(side) <= buffer.count() && dot.is_one_task()).then_some(buffer)
+        };
+        let (factors, result) = ([place(0)?, place(1)?], Buffer::exchange_row(0, dot.dtype(), len));
+        self.call(Call::product(dot, result, factors)?);
         self.load(result, 0..len)
     }
 
@@ -65,17 +62,20 @@ impl Emitter<'_> {
         axes: &[usize],
         op: BinaryOp,
     ) -> Option<Array> {
-        let (mut x, mut rows, mut inner) = (x.clone(), 1, 1);
-        for (axis, &size) in dims.iter().enumerate().rev() {
-            if axes.contains(&axis) {
-                rows *= size;
-            } else if size > 1 {
-                x = self.fold_middle(&x, rows, inner, op)?;
-                (rows, inner) = (1, inner * size);
-            }
-        }
-        let total = self.fold_middle(&x, rows, inner, op)?;
+        let fold = |x: Array, [_, rows, inner]: [usize; 3]| self.fold_middle(&x, rows, inner, op);
+        let total = stretches(dims, axes).try_fold(x.clone(), fold)?;
         self.combine(op, &init.pick(std::iter::repeat_n(0, total.count())), &total)
+    }
+
+    /// The kernel's totals, which have yet to take in the initial value.
+    pub fn fold_long(&mut self, (x, dims): (&Long, &[usize]), axes: &[usize], op: BinaryOp) -> Option<Buffer> {
+        let mut terms = self.store(std::slice::from_ref(x))?[0];
+        for [outer, _, inner] in stretches(dims, axes) {
+            let totals = self.temporary(x.dtype(), outer * inner)?;
+            self.call(Call::fold(PlainFold::new(op, x.dtype(), inner)?, totals, terms)?);
+            terms = totals;
+        }
+        Some(terms)
     }
 
     /// From `[_, rows, inner]` to `[_, 1, inner]`.

@@ -1,5 +1,7 @@
 //! Reductions over whole axes.
 
+use smallvec::SmallVec;
+
 use crate::combine::{Combiner, Loops, read_all};
 use crate::elementwise::kernel::vectorized;
 use crate::elementwise::{Bound, Program};
@@ -51,6 +53,56 @@ pub fn reduce_yield(
     fold_axes(Terms::Yielded(Box::new(bound)), dims, axes, op, init)
 }
 
+/// The stretches of neighbouring reduced axes, in the order in which they are folded: each from `[outer, rows, inner]` to
+/// `[outer, 1, inner]`.
+pub fn stretches(dims: &[usize], axes: &[usize]) -> impl Iterator<Item = [usize; 3]> + use<> {
+    let (mut stretches, mut rows, mut inner) = (SmallVec::<[_; 2]>::new(), 1, 1);
+    for (axis, &size) in dims.iter().enumerate().rev() {
+        if axes.contains(&axis) {
+            rows *= size;
+        } else if size > 1 {
+            stretches.push([dims[..=axis].iter().product(), rows, inner]);
+            (rows, inner) = (1, inner * size);
+        }
+    }
+    stretches.push([1, rows, inner]);
+    stretches.into_iter().filter(|&[_, rows, _]| rows > 1)
+}
+
+/// Folds one of the [`stretches`] on this thread, for a caller that has only bytes.
+pub struct PlainFold {
+    loops: Loops,
+    inner: usize,
+    row_bytes: usize,
+}
+
+impl PlainFold {
+    /// `None` unless the type is its own wide form, and `op` is defined for it.
+    pub fn new(op: BinaryOp, dtype: DType, inner: usize) -> Option<PlainFold> {
+        let loops = Loops::of(op, dtype).ok().filter(|_| dtype.wide() == dtype)?;
+        Some(PlainFold { loops, inner, row_bytes: inner * dtype.size() })
+    }
+
+    pub fn run(&self, totals: &mut [u8], terms: &[u8]) {
+        let (rows, piece) = (terms.len() / totals.len(), piece_rows(self.inner));
+        if rows <= piece {
+            return (self.loops.fold)(totals, terms, rows, self.inner);
+        }
+        let bytes = rows.div_ceil(piece) * self.row_bytes;
+        let mut words = SmallVec::<[u64; 8]>::from_elem(0, bytes.div_ceil(8));
+        let subtotals = &mut bytemuck::cast_slice_mut(&mut words)[..bytes];
+        for (total, matrix) in totals.chunks_mut(self.row_bytes).zip(terms.chunks(rows * self.row_bytes)) {
+            let pieces = subtotals.chunks_mut(self.row_bytes).zip(matrix.chunks(piece * self.row_bytes));
+            pieces.for_each(|(subtotal, piece)| self.run(subtotal, piece));
+            self.run(total, subtotals);
+        }
+    }
+}
+
+fn piece_rows(inner: usize) -> usize {
+    if inner == 1 { PIECE_ELEMENTS } else { PIECE_ROWS }
+}
+
 /// The largest or smallest `f32` of each line along the last axis, which is not empty, and its `s32` index. The first
 /// NaN wins, and else the first among equals.
 pub fn arg_extreme(x: &Tensor, largest: bool) -> [Tensor; 2] {
@@ -100,20 +152,12 @@ enum Terms<'a> {
     Yielded(Box<Bound<'a>>),
 }
 
-/// Folds each stretch of neighbouring reduced axes, the innermost first, and then takes in `init`.
-fn fold_axes(mut terms: Terms<'_>, dims: &[usize], axes: &[usize], op: BinaryOp, init: &Tensor) -> Result<Tensor> {
-    let (wide, mut outer) = (init.dtype().wide(), dims.iter().product::<usize>());
-    let (loops, mut rows, mut inner) = (Loops::of(op, wide)?, 1, 1);
-    for (axis, &size) in dims.iter().enumerate().rev() {
-        if axes.contains(&axis) {
-            rows *= size;
-        } else if size > 1 {
-            terms = fold_middle(terms, wide, [outer, rows, inner], loops);
-            (rows, inner) = (1, inner * size);
-        }
-        outer /= size;
-    }
-    let Terms::Stored(total) = fold_middle(terms, wide, [1, rows, inner], loops) else {
+/// Folds each of the [`stretches`], and then takes in `init`.
+fn fold_axes(terms: Terms<'_>, dims: &[usize], axes: &[usize], op: BinaryOp, init: &Tensor) -> Result<Tensor> {
+    let wide = init.dtype().wide();
+    let loops = Loops::of(op, wide)?;
+    let fold = |terms, stretch| fold_middle(terms, wide, stretch, loops);
+    let Terms::Stored(total) = stretches(dims, axes).fold(terms, fold) else {
         unreachable!("a yielded input has an axis to fold");
     };
     let kept: Dims = View::dense(dims).other_axes(&[axes]).iter().map(|&axis| dims[axis]).collect();
@@ -122,7 +166,7 @@ fn fold_axes(mut terms: Terms<'_>, dims: &[usize], axes: &[usize], op: BinaryOp,
 
 /// From `[outer, rows, inner]` to `[outer, 1, inner]`.
 fn fold_middle(mut terms: Terms<'_>, dtype: DType, [outer, mut rows, inner]: [usize; 3], loops: Loops) -> Terms<'_> {
-    let (piece, row_bytes) = (if inner == 1 { PIECE_ELEMENTS } else { PIECE_ROWS }, inner * dtype.size());
+    let (piece, row_bytes) = (piece_rows(inner), inner * dtype.size());
     while rows > 1 {
         let pieces = rows.div_ceil(piece);
         let mut out = Tensor::blank(dtype, &[outer, pieces, inner]);

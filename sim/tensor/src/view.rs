@@ -30,6 +30,14 @@ impl View {
         &self.dims
     }
 
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
     pub fn len(&self) -> usize {
         self.dims.iter().product()
     }
@@ -140,7 +148,7 @@ impl View {
     }
 
     /// Sizes and strides, with axes of size 1 dropped and neighbours joined where one stride serves both.
-    pub(crate) fn merged(&self) -> SmallVec<[(usize, isize); 4]> {
+    pub fn merged(&self) -> SmallVec<[(usize, isize); 4]> {
         let mut runs: SmallVec<[(usize, isize); 4]> = SmallVec::new();
         for (&size, &stride) in self.dims.iter().zip(&self.strides).filter(|&(&size, _)| size != 1) {
             match runs.last_mut() {

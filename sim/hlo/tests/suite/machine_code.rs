@@ -29,7 +29,7 @@ fn run_planned(module: &Arc<Module>, arguments: &[Tensor]) -> (Value, Option<Val
 }
 
 /// Which NaN comes of two is up to a compiler, so all count as one.
-fn bits(value: &Value) -> Vec<Tensor> {
+pub fn bits(value: &Value) -> Vec<Tensor> {
     let plain =
         |x: &Tensor| Vec::from_iter(x.to_f64_vec().into_iter().map(|it| if it.is_nan() { f64::NAN } else { it }));
     let tensor = |x: Tensor| if x.dtype().is_float() { Tensor::from_f64s(x.dtype(), x.dims(), &plain(&x)) } else { x };
@@ -38,7 +38,7 @@ fn bits(value: &Value) -> Vec<Tensor> {
 
 /// Whether it was compiled.
 #[track_caller]
-fn agrees(text: &str, arguments: &[Tensor]) -> bool {
+pub fn agrees(text: &str, arguments: &[Tensor]) -> bool {
     let module = module(text);
     let expected = run_unplanned(&module, arguments.iter().cloned().map(Value::Array).collect(), Numerics::Exact);
     let Some(actual) = run_planned(&module, arguments).1 else { return false };
@@ -61,7 +61,7 @@ fn random_programs_of_small_arrays() {
 }
 
 /// Every pair of some awkward numbers, as two arrays.
-fn awkward_pairs(dtype: DType) -> [Tensor; 2] {
+pub fn awkward_pairs(dtype: DType) -> [Tensor; 2] {
     let floats = [0.0, -0.0, 1.0, -2.5, 3e9, -1e19, 1e-40, f64::INFINITY, f64::NAN];
     let least = if dtype.bits() == 64 { i64::MIN } else { i32::MIN.into() };
     let numbers = match dtype.is_float() {
@@ -195,21 +195,22 @@ const NEST: &str = "
         ROOT end = STATE while(STATE tuple(s32[] constant(0), s32[] constant(5), rows)), condition=test, body=trip
     }";
 
-/// After one call: its trips, the indices of the ways that they took, and the state. Last, the interpreter's result.
-fn hurried_nest(length: &str) -> (u64, Vec<usize>, [Value; 3], Value) {
+/// After one call: its trips, the indices of the ways that they took, and the state. Last, the module.
+fn hurried_nest(length: &str) -> (u64, Vec<usize>, [Value; 3], Arc<Module>) {
     let module = module(&NEST.replace("STATE", "(s32[], s32[], s32[300])").replace("LENGTH", length));
     let Op::While { condition, body } = module.entry()[module.entry().root].op else { panic!("the root is a loop") };
     let hot = HotLoop::new(&module, Some(condition), body, |_, _| true, Numerics::Exact).unwrap();
     hot.warm_up();
     let mut state = [Tensor::scalar(0), Tensor::scalar(5), Tensor::zeros(DType::S32, &[300])].map(Value::Array);
-    let expected = run_unplanned(&module, vec![state[2].clone()], Numerics::Exact).unwrap();
     let hurried = hot.hurry(&mut state, true, 100);
-    (hurried.trips, hurried.ways().iter().map(|&way| hot.ways()[way as usize].index).collect(), state, expected)
+    (hurried.trips, hurried.ways().iter().map(|&way| hot.ways()[way as usize].index).collect(), state, module)
 }
 
 #[test]
 fn a_loop_logs_the_ways_of_the_branches_and_loops_within() {
-    let (trips, ways, state, expected) = hurried_nest("s#0");
+    let (trips, ways, state, module) = hurried_nest("s#0");
+    let rows = Value::Array(Tensor::zeros(DType::S32, &[300]));
+    let expected = run_unplanned(&module, vec![rows], Numerics::Exact).unwrap();
     let of_trip = |trip: usize| [vec![0; trip], vec![1, trip.wrapping_sub(1).min(2)]].concat();
     assert_eq!((trips, ways, Value::Tuple(state.into())), (7, (0..7).flat_map(of_trip).collect(), expected));
 }

@@ -6,6 +6,7 @@ mod collectives;
 mod evaluation;
 mod header;
 mod lockstep;
+mod long_arrays;
 mod machine_code;
 mod mutation;
 mod passes;

@@ -1,6 +1,7 @@
-//! Values while they are compiled: small arrays in registers, and large ones in tensors that are updated in place.
+//! Values while they are compiled: small arrays in registers, long ones as formulas, and any in tensors that are
+//! updated in place.
 
-use tpusim_native::{Array, Buffer, Code, Emitter, LOG_ENTRIES};
+use tpusim_native::{Array, Buffer, Code, Emitter, LOG_ENTRIES, Long};
 use tpusim_tensor::{DType, Dims, Tensor, View};
 
 use super::{Compiled, Origin, Outcome, Path};
@@ -10,6 +11,7 @@ use crate::Value;
 pub(super) enum Held {
     Absent,
     Small(Array, Dims),
+    Long(Long, Dims),
     /// One of the code's tensors, as it was after so many updates.
     Stored {
         tensor: usize,
@@ -29,7 +31,19 @@ impl Held {
     }
 
     pub fn dims(&self) -> Option<&[usize]> {
-        if let Held::Small(_, dims) | Held::Stored { dims, .. } = self { Some(dims) } else { None }
+        match self {
+            Held::Small(_, dims) | Held::Long(_, dims) | Held::Stored { dims, .. } => Some(dims),
+            _ => None,
+        }
+    }
+
+    /// The formulas within it.
+    pub fn longs(&self) -> Vec<Long> {
+        match self {
+            Held::Long(long, _) => vec![long.clone()],
+            Held::Tuple(parts) => parts.iter().flat_map(Held::longs).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -60,7 +74,10 @@ impl Memory {
                 Held::Absent
             }
             Value::Array(x) => {
-                self.add(Origin::Given(path, x.dtype(), x.len()), emitter.tensor(x.dtype(), x.len()), x.dims())
+                let (dtype, len) = (x.dtype(), x.len());
+                let is_long = Long::can_hold(dtype, len) && !Array::can_hold(dtype, len);
+                let buffer = if is_long { emitter.replaceable_tensor(dtype, len) } else { emitter.tensor(dtype, len) };
+                self.add(Origin::Given(path, dtype, len), buffer, x.dims())
             }
             Value::Tuple(parts) => {
                 let part = |(index, part)| self.take_in(emitter, part, path.iter().copied().chain([index]).collect());
@@ -83,20 +100,39 @@ impl Memory {
         }
     }
 
-    pub fn hand_out(&mut self, emitter: &mut Emitter<'_>, held: &Held) -> Option<Outcome> {
+    pub fn hand_out(&mut self, emitter: &mut Emitter<'_>, results: &[Held]) -> Option<Vec<Outcome>> {
+        let mut unfilled = Vec::new();
+        let outcomes = results.iter().map(|it| self.outcome(emitter, it, &mut unfilled)).collect::<Option<_>>()?;
+        emitter.fill(&unfilled).map(|()| outcomes)
+    }
+
+    fn outcome(
+        &mut self,
+        emitter: &mut Emitter<'_>,
+        held: &Held,
+        unfilled: &mut Vec<(Buffer, Long)>,
+    ) -> Option<Outcome> {
+        let mut blank = |emitter: &mut Emitter<'_>, dtype, dims: &Dims| {
+            let buffer = emitter.tensor(dtype, dims.iter().product());
+            self.add(Origin::Blank(dtype, dims.clone()), buffer, dims);
+            (buffer, Outcome::Tensor(self.tensors.len() - 1, dims.clone()))
+        };
         Some(match held {
             Held::Absent => Outcome::Absent,
             Held::Small(array, dims) => {
-                let buffer = emitter.tensor(array.dtype(), array.count());
-                emitter.store_all(buffer, array)?;
-                self.add(Origin::Blank(array.dtype(), dims.clone()), buffer, dims);
-                Outcome::Tensor(self.tensors.len() - 1, dims.clone())
+                let (buffer, outcome) = blank(emitter, array.dtype(), dims);
+                emitter.store_all(buffer, array).map(|()| outcome)?
+            }
+            Held::Long(long, dims) => {
+                let (buffer, outcome) = blank(emitter, long.dtype(), dims);
+                unfilled.push((buffer, long.clone()));
+                outcome
             }
             Held::Stored { tensor, dims, .. } => {
                 self.buffer(emitter, held).map(|_| Outcome::Tensor(*tensor, dims.clone()))?
             }
             Held::Tuple(parts) => {
-                Outcome::Tuple(parts.iter().map(|it| self.hand_out(emitter, it)).collect::<Option<_>>()?)
+                Outcome::Tuple(parts.iter().map(|it| self.outcome(emitter, it, unfilled)).collect::<Option<_>>()?)
             }
         })
     }
@@ -114,6 +150,7 @@ impl Memory {
     pub fn buffer(&self, emitter: &mut Emitter<'_>, held: &Held) -> Option<Buffer> {
         match *held {
             Held::Small(ref array, _) => emitter.spill(array),
+            Held::Long(ref long, _) => emitter.buffer_of(long),
             Held::Stored { tensor, updates, .. } => {
                 Some(&self.tensors[tensor]).filter(|it| it.updates == updates).map(|it| it.buffer)
             }
@@ -126,14 +163,24 @@ impl Memory {
         self.viewed(emitter, held, &View::dense(held.dims()?))
     }
 
+    /// Its elements as a formula.
+    pub fn long(&self, emitter: &mut Emitter<'_>, held: &Held) -> Option<Long> {
+        match held {
+            Held::Small(array, _) => emitter.lengthen(array),
+            Held::Long(long, _) => Some(long.clone()),
+            _ => self.buffer(emitter, held).map(|buffer| emitter.long(buffer)),
+        }
+    }
+
     pub fn viewed(&self, emitter: &mut Emitter<'_>, held: &Held, view: &View) -> Option<Array> {
         match held {
-            Held::Small(array, _) => Array::can_hold(array.dtype(), view.len()).then(|| array.viewed(view)),
+            _ if !Array::can_hold(self.dtype(held)?, view.len()) => None,
+            Held::Small(array, _) => Some(array.viewed(view)),
             _ => self.buffer(emitter, held).and_then(|buffer| emitter.load(buffer, view.offsets())),
         }
     }
 
-    /// What `held` is once `write` has changed it. A small array is copied for that, and a large one is not.
+    /// What `held` is once `write` has changed it. A tensor is changed in place, unless it is small.
     pub fn updated(
         &mut self,
         emitter: &mut Emitter<'_>,
@@ -146,6 +193,10 @@ impl Memory {
             write(emitter, copy)?;
             return Some(Held::Small(emitter.load(copy, 0..copy.count())?, dims));
         }
+        if let Held::Long(long, _) = held {
+            let buffer = emitter.writable(long)?;
+            return write(emitter, buffer).map(|()| Held::Long(emitter.long(buffer), dims));
+        }
         let (buffer, &Held::Stored { tensor, updates, .. }) = (self.buffer(emitter, held)?, held) else { return None };
         write(emitter, buffer)?;
         self.tensors[tensor].updates += 1;
@@ -155,6 +206,7 @@ impl Memory {
     pub fn dtype(&self, held: &Held) -> Option<DType> {
         match held {
             Held::Small(array, _) => Some(array.dtype()),
+            Held::Long(long, _) => Some(long.dtype()),
             Held::Stored { tensor, .. } => Some(self.tensors[*tensor].buffer.dtype()),
             _ => None,
         }
@@ -176,6 +228,45 @@ impl Memory {
     /// Whether it is an array that goes from trip to trip, or out of a branch, in registers.
     fn is_small(&self, held: &Held) -> bool {
         self.dtype(held).zip(held.dims()).is_some_and(|(dtype, dims)| Array::can_hold(dtype, dims.iter().product()))
+    }
+
+    /// Writes the long arrays of a loop's next state into the tensors that `form` has there. Gives that state.
+    pub fn write_back(&mut self, emitter: &mut Emitter<'_>, form: &Held, next: Held) -> Option<Held> {
+        let mut moves = Vec::new();
+        let next = self.with_moves(emitter, form, next, &mut moves)?;
+        let mut pairs = Vec::new();
+        for (tensor, long) in moves {
+            let buffer = self.tensors[tensor].buffer;
+            let (twin, dims) = (emitter.replaceable_tensor(buffer.dtype(), buffer.count()), [buffer.count()]);
+            self.add(Origin::Blank(buffer.dtype(), Dims::from_slice(&dims)), twin, &dims);
+            pairs.push(([buffer, twin], long));
+            self.tensors[tensor].updates += 1;
+        }
+        emitter.replace(&pairs)?;
+        Some(next)
+    }
+
+    /// `next` as it will be after the `moves`, to which it adds.
+    fn with_moves(
+        &self,
+        emitter: &mut Emitter<'_>,
+        form: &Held,
+        next: Held,
+        moves: &mut Vec<(usize, Long)>,
+    ) -> Option<Held> {
+        Some(match (form, next) {
+            (Held::Tuple(forms), Held::Tuple(parts)) => {
+                let part = |(form, part)| self.with_moves(emitter, form, part, moves);
+                Held::Tuple(forms.iter().zip(parts).map(part).collect::<Option<_>>()?)
+            }
+            (&Held::Stored { tensor, ref dims, .. }, next)
+                if !self.is_small(form) && !matches!(next, Held::Stored { tensor: same, .. } if same == tensor) =>
+            {
+                moves.push((tensor, self.long(emitter, &next)?));
+                Held::Stored { tensor, updates: self.tensors[tensor].updates + 1, dims: dims.clone() }
+            }
+            (_, next) => next,
+        })
     }
 
     /// The small arrays of a value, if each large one is in the tensor that `form` has there, and no constant was updated.

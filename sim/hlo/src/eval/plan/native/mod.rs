@@ -1,6 +1,7 @@
 //! Runs and loops as machine code: when they are compiled, and how values get in and out.
 
 mod held;
+mod long;
 mod nest;
 mod translate;
 
@@ -9,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
-use tpusim_native::{Code, MOST_ELEMENTS};
+use tpusim_native::{Code, MOST_ELEMENTS, MOST_LONG};
 use tpusim_tensor::{DType, Dims, Tensor};
 
 use self::held::{Held, Memory};
@@ -36,6 +37,9 @@ impl Warmth {
         /// What compiling costs at least, and for each instruction, in interpreted nodes.
         const COST: (usize, usize) = (4000, 150);
         const MOST_SIZE: usize = 8000;
+        /// The instructions of a node on long arrays, and how many of their vectors take as long as an interpreted node.
+        const LONG_NODE: usize = 16;
+        const VECTORS_PER_NODE: usize = 256;
         let (mut nodes, mut size, mut in_kernels) = (1, 1, 0);
         for (graph, node) in graphs.iter().flat_map(|graph| graph.nodes.values().map(move |node| (graph, node))) {
             let len = node.array.map_or(1, |(_, len)| len);
@@ -47,8 +51,12 @@ impl Warmth {
                 (Kind::Elementwise(_) | Kind::Dot { .. } | Kind::Evaluate, _) if len <= MOST_ELEMENTS => {
                     size += len.div_ceil(4)
                 }
+                _ if long::is_supported(graph, node) => size += LONG_NODE,
                 _ => return None,
             }
+            let longest = node.operands.iter().map(|&it| graph.len(it)).chain([len]).filter(|&it| it <= MOST_LONG);
+            let vectors = longest.max().filter(|&len| len > MOST_ELEMENTS).map_or(0, |len| len / 4);
+            (nodes, in_kernels) = (nodes + vectors / VECTORS_PER_NODE, in_kernels + vectors);
             if let Kind::Dot { .. } = node.kind {
                 in_kernels += node.operands.iter().map(|&factor| graph.len(factor)).sum::<usize>();
             }
@@ -155,7 +163,7 @@ pub(super) fn compile_run(graph: &Graph<'_>, slots: &[Value]) -> Option<Compiled
             memory.take_in(emitter, &slots[id.index()], Path::from_slice(&[id.index()]))
         };
         let results = translate(graph, &Nest::default(), emitter, &mut memory, &mut slot)?;
-        let outcomes = results.iter().map(|result| memory.hand_out(emitter, result)).collect::<Option<_>>()?;
+        let outcomes = memory.hand_out(emitter, &results)?;
         Some((memory, outcomes))
     })?;
     Some(memory.compiled(code, outcomes))
@@ -177,7 +185,7 @@ pub(super) fn compile_loop(
             state.iter().enumerate().map(|(index, value)| memory.take_in(emitter, value, Path::from_slice(&[index])));
         let given = Held::Tuple(given.collect::<Option<_>>()?);
         let last = nest.repeat(parts, &if is_apart { given } else { given.part(0)? }, emitter, &mut memory)?;
-        let outcomes = match memory.hand_out(emitter, &last)? {
+        let outcomes = match memory.hand_out(emitter, &[last])?.pop()? {
             Outcome::Tuple(elements) if is_apart => elements,
             whole => vec![whole],
         };

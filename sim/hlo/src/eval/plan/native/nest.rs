@@ -29,6 +29,7 @@ impl Nest<'_> {
     ) -> Option<Held> {
         let (written, state) = self.begin_loop(condition, first, emitter, memory)?;
         let next = self.call(body, state, emitter, memory)?;
+        let next = memory.write_back(emitter, first, next)?;
         end_loop(written, first, &next, emitter, memory)
     }
 
@@ -42,6 +43,8 @@ impl Nest<'_> {
         memory: &mut Memory,
     ) -> Option<Held> {
         let first_way = self.ways.iter().position(|way| (way.computation, way.instruction) == site)?;
+        // What a branch stored would be there only when it is taken.
+        emitter.store(&Vec::from_iter(operands.iter().flat_map(|operand| operand.longs())))?;
         match op {
             Op::Conditional { branches } => self.branch(branches, first_way, operands, emitter, memory),
             &Op::While { condition, body } => {

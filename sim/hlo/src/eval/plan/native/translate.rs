@@ -1,7 +1,9 @@
 //! A graph's nodes as machine code, each as the interpreter would compute it.
 
+use std::mem::replace;
+
 use cranelift_entity::SecondaryMap;
-use tpusim_native::{Array, Emitter, Factor};
+use tpusim_native::{Array, Buffer, Emitter, Factor, Long};
 use tpusim_tensor::combine::Combiner;
 use tpusim_tensor::indexing::Windows;
 use tpusim_tensor::product::PlainDot;
@@ -10,6 +12,7 @@ use tpusim_tensor::spec::DotDims;
 use tpusim_tensor::{DType, Dims, Tensor, View, movement};
 
 use super::held::{Held, Memory};
+use super::long;
 use super::nest::Nest;
 use crate::eval::plan::graph::{Graph, Kind, Node, NodeId};
 use crate::eval::scalar::{Expression, recognize_combiner};
@@ -26,8 +29,9 @@ pub(super) fn translate<'e>(
     memory: &mut Memory,
     slot: &mut dyn FnMut(&mut Emitter<'e>, &mut Memory, InstrId) -> Option<Held>,
 ) -> Option<Vec<Held>> {
-    let mut is_needed: SecondaryMap<NodeId, bool> = SecondaryMap::new();
-    graph.results.iter().for_each(|&(_, node)| is_needed[node] = true);
+    // The reads still to come.
+    let mut reads: SecondaryMap<NodeId, usize> = SecondaryMap::new();
+    graph.results.iter().for_each(|&(_, node)| reads[node] += 1);
     let steers = |node: &Node<'_>| {
         matches!(
             (&node.kind, &graph.instruction(node.site).op),
@@ -36,18 +40,27 @@ pub(super) fn translate<'e>(
     };
     for (id, node) in graph.nodes.iter().rev() {
         // The log must have its ways.
-        is_needed[id] |= steers(node);
-        if is_needed[id] {
-            read_by(graph, node).for_each(|operand| is_needed[operand] = true);
+        reads[id] += usize::from(steers(node));
+        if reads[id] > 0 {
+            read_by(graph, node).for_each(|operand| reads[operand] += 1);
         }
     }
     let mut values = SecondaryMap::with_default(Held::Absent);
-    for (id, node) in graph.nodes.iter().filter(|&(id, _)| is_needed[id]) {
-        let operands = Vec::from_iter(read_by(graph, node).map(|operand| &values[operand]));
+    for (id, node) in &graph.nodes {
+        if reads[id] == 0 {
+            continue;
+        }
+        // A value is let go at its last read, since a formula that is still held will be stored.
+        let read = |operand: NodeId| {
+            reads[operand] -= 1;
+            if reads[operand] == 0 { replace(&mut values[operand], Held::Absent) } else { values[operand].clone() }
+        };
+        let held = Vec::from_iter(read_by(graph, node).map(read));
+        let (operands, keeps_first) = (Vec::from_iter(&held), node.operands.first().is_some_and(|&it| reads[it] > 0));
         let value = match node.kind {
             Kind::Slot { instruction, .. } => slot(emitter, memory, instruction)?,
             _ if steers(node) => nest.steer(node.site, &graph.instruction(node.site).op, &operands, emitter, memory)?,
-            _ => Translator { graph, emitter, memory }.node(node, &operands)?,
+            _ => Translator { graph, emitter, memory }.node(node, &operands, keeps_first)?,
         };
         if emitter.size() > MOST_INSTRUCTIONS {
             return None;
@@ -62,21 +75,30 @@ fn read_by(graph: &Graph<'_>, node: &Node<'_>) -> impl Iterator<Item = NodeId> {
     node.operands.iter().map(|&id| if matches!(node.kind, Kind::Dot { .. }) { graph.viewed(id).0 } else { id })
 }
 
-struct Translator<'a, 'e> {
-    graph: &'a Graph<'a>,
-    emitter: &'a mut Emitter<'e>,
-    memory: &'a mut Memory,
+pub(super) struct Translator<'a, 'e> {
+    pub graph: &'a Graph<'a>,
+    pub emitter: &'a mut Emitter<'e>,
+    pub memory: &'a mut Memory,
 }
 
 impl Translator<'_, '_> {
-    fn node(&mut self, node: &Node<'_>, operands: &[&Held]) -> Option<Held> {
+    /// With `keeps_first`, something reads the first operand afterwards.
+    fn node(&mut self, node: &Node<'_>, operands: &[&Held], keeps_first: bool) -> Option<Held> {
         let instruction = self.graph.instruction(node.site);
         let array = match (&node.kind, operands) {
             (Kind::Constant(Value::Array(tensor)), _) => return Some(self.memory.constant(self.emitter, tensor)),
             (Kind::Constant(Value::Absent), _) => return Some(Held::Absent),
             (Kind::Tuple, _) => return Some(Held::Tuple(operands.iter().copied().cloned().collect())),
             (Kind::Part(index), [tuple]) => return tuple.part(*index),
-            (Kind::View(view), [source]) => return self.view(source, view),
+            (Kind::View(view), &[&Held::Stored { tensor, updates, ref dims }])
+                if view.is_whole(dims.iter().product()) =>
+            {
+                return Some(Held::Stored { tensor, updates, dims: view.dims().into() });
+            }
+            _ if long::is_supported(self.graph, node) => return self.long(node, operands),
+            (Kind::View(view), [source]) => {
+                return Some(Held::Small(self.memory.viewed(self.emitter, source, view)?, view.dims().into()));
+            }
             (Kind::Elementwise(op), _) => {
                 let arrays = self.arrays(operands)?;
                 self.emitter.apply(*op, &Vec::from_iter(&arrays), node.array?.0)?
@@ -87,7 +109,7 @@ impl Translator<'_, '_> {
             }
             (Kind::Evaluate, [x, ..]) => match &instruction.op {
                 Op::DynamicUpdateSlice | Op::Scatter { .. } => {
-                    let updated = self.update(&instruction.op, operands)?;
+                    let updated = self.update(&instruction.op, operands, keeps_first)?;
                     return (self.memory.dtype(&updated)? == node.array?.0).then_some(updated);
                 }
                 Op::Reduce { dimensions, reducer } if operands.len() > 2 || !self.has_loops(*reducer, x) => {
@@ -119,15 +141,6 @@ impl Translator<'_, '_> {
         self.emitter.dot_by_kernel(PlainDot::new(views.each_ref(), dims, dtype)?, [lhs?, rhs?])
     }
 
-    fn view(&mut self, source: &Held, view: &View) -> Option<Held> {
-        match *source {
-            Held::Stored { tensor, updates, ref dims } if view.is_whole(dims.iter().product()) => {
-                Some(Held::Stored { tensor, updates, dims: view.dims().into() })
-            }
-            _ => Some(Held::Small(self.memory.viewed(self.emitter, source, view)?, view.dims().into())),
-        }
-    }
-
     fn has_loops(&self, reducer: ComputationId, x: &Held) -> bool {
         matches!(self.combiner(reducer, x), Some(Combiner::Binary(_)))
     }
@@ -138,7 +151,7 @@ impl Translator<'_, '_> {
 
     /// An instruction with one small result, of `dims`.
     fn evaluate(&mut self, op: &Op, operands: &[&Held], dims: &[usize]) -> Option<Array> {
-        let (x, rest) = (operands[0], &operands[1..]);
+        let x = operands[0];
         match op {
             Op::Slice(ranges) => self.memory.viewed(self.emitter, x, &View::dense(x.dims()?).slice(ranges)),
             Op::Concatenate { dimension } => {
@@ -146,11 +159,7 @@ impl Translator<'_, '_> {
             }
             Op::Pad(padding) => self.rearranged(operands, |parts| movement::pad(&parts[0], &parts[1], padding).ok()),
             Op::DynamicSlice | Op::Gather(_) => {
-                let windows = match op {
-                    Op::Gather(gather) => Windows::of_gather(x.dims()?, rest[0].dims()?, gather),
-                    _ => Windows::of_slice(x.dims()?, dims),
-                };
-                let (buffer, indices) = (self.memory.buffer(self.emitter, x)?, Array::chain(&self.arrays(rest)?)?);
+                let (buffer, indices, windows) = self.windows(op, operands, dims)?;
                 self.emitter.gather(buffer, &indices, &windows)
             }
             Op::Reduce { dimensions, reducer } => {
@@ -161,6 +170,16 @@ impl Translator<'_, '_> {
             }
             _ => None,
         }
+    }
+
+    /// Of a gather or a dynamic slice: its operand, its indices, and where they lead.
+    pub fn windows(&mut self, op: &Op, operands: &[&Held], dims: &[usize]) -> Option<(Buffer, Array, Windows)> {
+        let (x, rest) = (operands[0], &operands[1..]);
+        let windows = match op {
+            Op::Gather(gather) => Windows::of_gather(x.dims()?, rest[0].dims()?, gather),
+            _ => Windows::of_slice(x.dims()?, dims),
+        };
+        Some((self.memory.buffer(self.emitter, x)?, Array::chain(&self.arrays(rest)?)?, windows))
     }
 
     /// Finds out where each element goes by letting the kernel move the elements' numbers.
@@ -175,25 +194,33 @@ impl Translator<'_, '_> {
             .then(|| all.pick(moved.as_slice::<u32>().iter().map(|&it| it as usize)))
     }
 
-    fn update(&mut self, op: &Op, operands: &[&Held]) -> Option<Held> {
-        let (x, rest) = (operands[0], self.arrays(&operands[1..])?);
-        let (windows, indices, updates, combine) = match (op, &rest[..]) {
-            (Op::Scatter { dims, combine }, [indices, updates]) => {
-                let windows = Windows::of_scatter(x.dims()?, operands[1].dims()?, operands[2].dims()?, dims);
+    fn update(&mut self, op: &Op, operands: &[&Held], keeps_operand: bool) -> Option<Held> {
+        let (x, dims) = (operands[0], operands[0].dims()?);
+        let (windows, indices, updates, combine) = match (op, &operands[1..]) {
+            (Op::Scatter { dims: numbers, combine }, &[indices, updates]) => {
+                let windows = Windows::of_scatter(dims, indices.dims()?, updates.dims()?, numbers);
                 let combine = match self.combiner(*combine, x)? {
                     Combiner::Binary(op) => Some(op),
                     _ => None,
                 };
-                (windows, indices.clone(), updates, combine)
+                (windows, self.memory.array(self.emitter, indices)?, updates, combine)
             }
-            (Op::DynamicUpdateSlice, [update, starts @ ..]) => {
-                (Windows::of_slice(x.dims()?, operands[1].dims()?), Array::chain(starts)?, update, None)
+            (Op::DynamicUpdateSlice, &[update, ref starts @ ..]) => {
+                (Windows::of_slice(dims, update.dims()?), Array::chain(&self.arrays(starts)?)?, update, None)
             }
             _ => return None,
         };
         let moves_in = matches!(op, Op::DynamicUpdateSlice);
-        self.memory.updated(self.emitter, x, |emitter, buffer| {
-            emitter.scatter(buffer, [&indices, updates], &windows, combine, moves_in)
+        if let Some(updates) = self.memory.array(self.emitter, updates) {
+            return self.memory.updated(self.emitter, x, |emitter, buffer| {
+                emitter.scatter(buffer, [&indices, &updates], &windows, combine, moves_in)
+            });
+        }
+        let updates = self.memory.long(self.emitter, updates).filter(|it| Long::can_hold(it.dtype(), it.count()))?;
+        let may_copy = keeps_operand && Long::can_hold(updates.dtype(), dims.iter().product());
+        let copy = if may_copy { Some(Held::Long(self.memory.long(self.emitter, x)?, dims.into())) } else { None };
+        self.memory.updated(self.emitter, copy.as_ref().unwrap_or(x), |emitter, buffer| {
+            emitter.scatter_long(buffer, (&indices, &updates), &windows, combine, moves_in)
         })
     }
 
