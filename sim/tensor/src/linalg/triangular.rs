@@ -20,7 +20,7 @@ fn panels(len: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// From column `left` on, subtracts from the rows `targets` the product of `factors` and the rows `sources`.
 fn subtract_rows<T: Field>(
-    a: &mut Matrix<T>,
+    (elements, columns): (&mut [T], usize),
     [targets, sources]: [Range<usize>; 2],
     left: usize,
     factors: ArrayView2<'_, T>,
@@ -29,7 +29,7 @@ fn subtract_rows<T: Field>(
     if targets.is_empty() || sources.is_empty() {
         return;
     }
-    let mut all = ArrayViewMut2::from_shape((a.rows, a.columns), &mut a.elements).expect("it is whole");
+    let mut all = ArrayViewMut2::from_shape((elements.len() / columns, columns), elements).expect("it is whole");
     let (mut targets, sources) = all.multi_slice_mut((s![targets, left..], s![sources, left..]));
     let tasks =
         targets.axis_chunks_iter_mut(Axis(1), TASK_COLUMNS).zip(sources.axis_chunks_iter(Axis(1), TASK_COLUMNS));
@@ -45,31 +45,39 @@ fn view_of<T>(elements: &[T], rows: usize, columns: usize) -> ArrayView2<'_, T> 
 /// Reads one triangle and leaves zeros in the other. A matrix that is not positive definite gives NaNs.
 pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
     fn each<T: Field>(a: &Tensor, lower: bool) -> Result<Tensor> {
-        let (stack, upright) = (Stack::of(a)?, |x: &Tensor| if lower { transposed(x) } else { x.clone() });
-        Ok(upright(&stack_like(a, stack.matrices::<T>(&upright(a)).into_iter().map(upper_factor))))
+        let (size, upright) = (Stack::of(a)?.rows, |x: &Tensor| if lower { transposed(x) } else { x.clone() });
+        let mut wide = upright(a).convert(T::DTYPE);
+        wide.as_mut_slice::<T>().chunks_mut((size * size).max(1)).for_each(|matrix| make_upper_factor(matrix, size));
+        Ok(upright(&wide.convert(a.dtype())))
     }
     by_field!(a, each(a, lower))
 }
 
-fn upper_factor<T: Field>(mut a: Matrix<T>) -> Matrix<T> {
-    let size = a.rows;
-    for panel in panels(size) {
-        let above = view_of(&a.elements, size, size).slice(s![..panel.start, panel.clone()]).mapv(T::conj);
-        subtract_rows(&mut a, [panel.clone(), 0..panel.start], panel.start, above.t());
-        for i in panel.clone() {
-            heed_stop();
-            let (done, rest) = a.elements.split_at_mut(i * size);
-            let (below, row) = rest[..size].split_at_mut(i);
-            below.fill(T::zero());
-            subtract_all(row, done.chunks(size).skip(panel.start).map(|earlier| (earlier[i].conj(), &earlier[i..])));
-            let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
-                return Matrix::from_fn(size, size, |_, _| T::real(f64::NAN));
-            };
-            vectorized!(row.iter_mut().for_each(|element| *element = *element / T::real(root)));
-            row[0] = T::real(root);
+fn make_upper_factor<T: Field>(a: &mut [T], size: usize) {
+    /// Only one thread works out rows one by one, so a panel is cut once more.
+    const STRIP: usize = 16;
+    let take_in = |a: &mut [T], targets: Range<usize>, sources: Range<usize>| {
+        let above = view_of(a, size, size).slice(s![sources.clone(), targets.clone()]).mapv(T::conj);
+        subtract_rows((a, size), [targets.clone(), sources], targets.start, above.t());
+    };
+    for i in 0..size {
+        heed_stop();
+        let (panel, strip) = (i - i % PANEL, i - i % STRIP);
+        if i == panel {
+            take_in(a, i..size.min(i + PANEL), 0..i);
+        } else if i == strip {
+            take_in(a, i..size.min(i + STRIP), panel..i);
         }
+        let (done, rest) = a.split_at_mut(i * size);
+        let (below, row) = rest[..size].split_at_mut(i);
+        below.fill(T::zero());
+        subtract_all(row, done.chunks(size).skip(strip).map(|earlier| (earlier[i].conj(), &earlier[i..])));
+        let Some(root) = Some(row[0].re()).filter(|&pivot| pivot > 0.0).map(f64::sqrt) else {
+            return a.fill(T::real(f64::NAN));
+        };
+        vectorized!(row.iter_mut().for_each(|element| *element = *element / T::real(root)));
+        row[0] = T::real(root);
     }
-    a
 }
 
 /// The `x` of `op(a) · x = b`, or of `x · op(a) = b`.
@@ -100,7 +108,12 @@ fn substitute<T: Field>(a: ArrayView2<'_, T>, mut x: Matrix<T>, lower: bool, uni
         let (in_panel, ahead) = (step % PANEL, PANEL.min(size - step));
         if in_panel == 0 {
             let [targets, sources] = if lower { [i..i + ahead, 0..i] } else { [i + 1 - ahead..i + 1, i + 1..size] };
-            subtract_rows(&mut x, [targets.clone(), sources.clone()], 0, a.slice(s![targets, sources]));
+            subtract_rows(
+                (&mut x.elements, x.columns),
+                [targets.clone(), sources.clone()],
+                0,
+                a.slice(s![targets, sources]),
+            );
         }
         let (above, rest) = x.elements.split_at_mut(i * x.columns);
         let (row, below) = rest.split_at_mut(x.columns);
@@ -164,5 +177,5 @@ fn catch_up_beside<T: Field>(a: &mut Matrix<T>, panel: Range<usize>) {
         subtract_all(row, factors[panel.start..].iter().copied().zip(sources));
     }
     let below = view_of(&a.elements, a.rows, a.columns).slice(s![panel.end.., panel.clone()]).to_owned();
-    subtract_rows(a, [panel.end..a.rows, panel.clone()], panel.end, below.view());
+    subtract_rows((&mut a.elements, a.columns), [panel.end..a.rows, panel.clone()], panel.end, below.view());
 }
