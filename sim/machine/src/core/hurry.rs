@@ -59,15 +59,16 @@ impl Core {
 
     /// Gives how often each was taken.
     fn note_ways(&mut self, plain: &PlainLoop, ways: &[u32]) -> Vec<u64> {
-        let mut counts = vec![0; plain.ways.len()];
         if self.choices.is_whole() {
             for run in ways.chunk_by(|a, b| a == b) {
                 let way = &plain.ways[run[0] as usize];
                 self.choices.note(way.branch, way.index, run.len() as u64);
             }
         }
-        ways.iter().for_each(|&way| counts[way as usize] += 1);
-        counts
+        // With one count for a way, each addition would wait for the last.
+        let mut counts = vec![[0; 4]; plain.ways.len()];
+        ways.iter().enumerate().for_each(|(turn, &way)| counts[way as usize][turn % 4] += 1);
+        counts.iter().map(|parts| parts.iter().sum()).collect()
     }
 
     /// Spends the time of the steps from `at` up to a decision or the end of the trip, so many times over. Says whether
