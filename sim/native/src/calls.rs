@@ -15,7 +15,7 @@ use crate::{Buffer, Emitter, MOST_ELEMENTS};
 /// temporaries of long arrays follow.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
-pub(crate) struct Exchange([[u8; 4096]; 256]);
+pub(crate) struct Exchange([[u8; 4096]; 512]);
 
 impl Exchange {
     pub const ROW_BYTES: usize = 8 * MOST_ELEMENTS;

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use tpusim_tensor::{DType, Tensor};
 
 use crate::Emitter;
+use crate::buffer::Buffers;
 use crate::calls::{Call, Callees, Exchange};
-use crate::memory::Buffers;
 
 /// What the code takes one of its tensors to be.
 pub(crate) struct Demand {

@@ -5,9 +5,9 @@ use cranelift_frontend::FunctionBuilder;
 use tpusim_tensor::DType;
 
 use crate::array::{Array, Lane, WIDTH, scalar_type, vector_type};
+use crate::buffer::Buffers;
 use crate::calls::Call;
 use crate::control::Log;
-use crate::memory::Buffers;
 
 pub struct Emitter<'a> {
     pub(crate) builder: FunctionBuilder<'a>,

@@ -7,6 +7,7 @@ use tpusim_tensor::spec::BinaryOp;
 use tpusim_tensor::{DType, View};
 
 use crate::array::{Array, Lane};
+use crate::long::MOST_FOR_ANY_WORK;
 use crate::memory::Shift;
 use crate::{Buffer, Emitter, Long};
 
@@ -47,7 +48,8 @@ impl Emitter<'_> {
 
     /// As [`Emitter::gather`], of one window.
     pub fn gather_long(&mut self, operand: Buffer, indices: &Array, windows: &Windows) -> Option<Long> {
-        let (shift, _) = self.locate_only(indices, windows)?;
+        let (shift, _) =
+            self.locate_only(indices, windows).filter(|_| windows.in_operand.len() <= MOST_FOR_ANY_WORK)?;
         Some(self.long_from(operand, Some(shift)).viewed(&windows.in_operand))
     }
 

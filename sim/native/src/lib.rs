@@ -5,6 +5,7 @@
 //! kernels for the rest, and sums in their order. Whatever it can't do is `None`, and is left to them.
 
 mod array;
+mod buffer;
 mod calls;
 mod code;
 mod control;
@@ -16,11 +17,11 @@ mod memory;
 mod sums;
 
 pub use array::Array;
+pub use buffer::Buffer;
 pub use code::Code;
 pub use control::{LOG_ENTRIES, Loop, MOST_WAYS};
 pub use emitter::Emitter;
-pub use long::{Long, MOST_LONG};
-pub use memory::Buffer;
+pub use long::Long;
 pub use sums::Factor;
 
 /// No [`Array`] is longer.

@@ -8,6 +8,7 @@ use tpusim_tensor::spec::{BinaryOp, DotDims};
 use tpusim_tensor::{Dims, View};
 
 use crate::calls::Call;
+use crate::long::MOST_FOR_ANY_WORK;
 use crate::{Array, Buffer, Emitter, Long};
 
 /// What an operand of a product is a view of.
@@ -69,6 +70,7 @@ impl Emitter<'_> {
 
     /// The kernel's totals, which have yet to take in the initial value.
     pub fn fold_long(&mut self, (x, dims): (&Long, &[usize]), axes: &[usize], op: BinaryOp) -> Option<Buffer> {
+        (x.count() <= MOST_FOR_ANY_WORK).then_some(())?;
         let mut terms = self.store(std::slice::from_ref(x))?[0];
         for [outer, _, inner] in stretches(dims, axes) {
             let totals = self.temporary(x.dtype(), outer * inner)?;

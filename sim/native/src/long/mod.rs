@@ -17,8 +17,11 @@ use crate::calls::Call;
 use crate::memory::Shift;
 use crate::{Array, Buffer, Emitter};
 
-/// Beyond it the kernels do better, with their wider vectors and their threads.
-pub const MOST_LONG: usize = 1 << 15;
+/// A grid of 256 by 256 with a halo. Beyond it the kernels do better, with their wider vectors and their threads.
+const MOST_LONG: usize = 264 * 264;
+/// Beyond it, only what the code has vector instructions for is worth losing the threads: no kernel is called, no `pred` is
+/// loaded, and no rows are picked from memory.
+pub(crate) const MOST_FOR_ANY_WORK: usize = 1 << 14;
 /// Formulas are walked by recursion.
 const MOST_DEPTH: usize = 128;
 
@@ -139,7 +142,8 @@ impl Emitter<'_> {
         let suits = |x: &Long| x.count() == len && Long::can_hold(x.dtype(), len);
         (has_one_type && operands.iter().all(suits) && Long::can_hold(dtype, len)).then_some(())?;
         if !self.has_vector_instructions(op, &Vec::from_iter(operands.iter().map(Long::dtype)), dtype) {
-            let (kernel, inputs) = (Kernel::of(op, source, dtype)?, self.store(operands)?);
+            let kernel = Kernel::of(op, source, dtype).filter(|_| len <= MOST_FOR_ANY_WORK)?;
+            let inputs = self.store(operands)?;
             let out = self.temporary(dtype, len)?;
             self.call(Call::elementwise(kernel, out, &inputs)?);
             return Some(self.long(out));

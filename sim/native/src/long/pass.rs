@@ -1,8 +1,9 @@
 //! One nest of loops over a box, which computes its terms a few vectors at a time.
 
 use cranelift_codegen::ir::{Block, InstBuilder, Value, condcodes::IntCC, types};
-use tpusim_tensor::Dims;
+use tpusim_tensor::{DType, Dims};
 
+use super::MOST_FOR_ANY_WORK;
 use super::place::Place;
 use super::terms::{Term, Terms};
 use crate::array::WIDTH;
@@ -60,6 +61,11 @@ impl Emitter<'_> {
         let (strip, mut arrays) = (self.begin_nest(&pass), Vec::<Array>::new());
         for term in &pass.terms.list {
             arrays.push(match term {
+                Term::Load(source, _)
+                    if source.buffer.dtype() == DType::Pred && source.buffer.count() > MOST_FOR_ANY_WORK =>
+                {
+                    return None;
+                }
                 Term::Load(source, place) => {
                     let (shift, mut places) = self.locate_strip(&strip, place, source.shift)?;
                     places.dedup();

@@ -10,17 +10,17 @@ use super::translate::Translator;
 use crate::Op;
 use crate::eval::plan::graph::{Graph, Kind, Node};
 
-/// Whether it is a node for [`Translator::long`], as far as the graph shows.
-pub(super) fn is_supported(graph: &Graph<'_>, node: &Node<'_>) -> bool {
-    let Some((dtype, len)) = node.array else { return false };
+/// How many elements it goes through, if it is a node for [`Translator::long`] as far as the graph shows.
+pub(super) fn length(graph: &Graph<'_>, node: &Node<'_>) -> Option<usize> {
+    let (dtype, len) = node.array?;
     let len = match (&node.kind, &graph.instruction(node.site).op) {
         (Kind::Reduce { .. }, _) => graph.len(node.operands[0]),
-        (Kind::Stream(Stream::Picked { .. }), _) => return false,
+        (Kind::Stream(Stream::Picked { .. }), _) => return None,
         (Kind::View(_) | Kind::Elementwise(_) | Kind::Stream(_), _) => len,
         (Kind::Evaluate, Op::Slice(_) | Op::Concatenate { .. } | Op::Pad(_) | Op::DynamicSlice | Op::Gather(_)) => len,
-        _ => return false,
+        _ => return None,
     };
-    len > MOST_ELEMENTS && Long::can_hold(dtype, len)
+    (len > MOST_ELEMENTS && Long::can_hold(dtype, len)).then_some(len)
 }
 
 impl Translator<'_, '_> {

@@ -3,6 +3,7 @@
 mod held;
 mod long;
 mod nest;
+mod state;
 mod translate;
 
 use std::sync::OnceLock;
@@ -10,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
-use tpusim_native::{Code, MOST_ELEMENTS, MOST_LONG};
+use tpusim_native::{Code, MOST_ELEMENTS};
 use tpusim_tensor::{DType, Dims, Tensor};
 
 use self::held::{Held, Memory};
@@ -40,7 +41,7 @@ impl Warmth {
         /// The instructions of a node on long arrays, and how many of their vectors take as long as an interpreted node.
         const LONG_NODE: usize = 16;
         const VECTORS_PER_NODE: usize = 256;
-        let (mut nodes, mut size, mut in_kernels) = (1, 1, 0);
+        let (mut nodes, mut size, mut in_loops) = (1, 1, 0);
         for (graph, node) in graphs.iter().flat_map(|graph| graph.nodes.values().map(move |node| (graph, node))) {
             let len = node.array.map_or(1, |(_, len)| len);
             match (&node.kind, &graph.instruction(node.site).op) {
@@ -51,19 +52,19 @@ impl Warmth {
                 (Kind::Elementwise(_) | Kind::Dot { .. } | Kind::Evaluate, _) if len <= MOST_ELEMENTS => {
                     size += len.div_ceil(4)
                 }
-                _ if long::is_supported(graph, node) => size += LONG_NODE,
-                _ => return None,
+                _ => {
+                    let vectors = long::length(graph, node)? / 4;
+                    (size, in_loops) = (size + LONG_NODE, in_loops + vectors);
+                    nodes += vectors / VECTORS_PER_NODE;
+                }
             }
-            let longest = node.operands.iter().map(|&it| graph.len(it)).chain([len]).filter(|&it| it <= MOST_LONG);
-            let vectors = longest.max().filter(|&len| len > MOST_ELEMENTS).map_or(0, |len| len / 4);
-            (nodes, in_kernels) = (nodes + vectors / VECTORS_PER_NODE, in_kernels + vectors);
             if let Kind::Dot { .. } = node.kind {
-                in_kernels += node.operands.iter().map(|&factor| graph.len(factor)).sum::<usize>();
+                in_loops += node.operands.iter().map(|&factor| graph.len(factor)).sum::<usize>();
             }
             nodes += 1;
         }
         let runs_to_go = AtomicUsize::new((COST.0 + COST.1 * size) / nodes);
-        (size <= MOST_SIZE).then(|| Warmth { work: size + in_kernels, runs_to_go, compiled: OnceLock::new() })
+        (size <= MOST_SIZE).then(|| Warmth { work: size + in_loops, runs_to_go, compiled: OnceLock::new() })
     }
 
     /// Counts a run.

@@ -95,7 +95,7 @@ impl Translator<'_, '_> {
             {
                 return Some(Held::Stored { tensor, updates, dims: view.dims().into() });
             }
-            _ if long::is_supported(self.graph, node) => return self.long(node, operands),
+            _ if long::length(self.graph, node).is_some() => return self.long(node, operands),
             (Kind::View(view), [source]) => {
                 return Some(Held::Small(self.memory.viewed(self.emitter, source, view)?, view.dims().into()));
             }
