@@ -27,6 +27,14 @@ impl Emitter<'_> {
                 let raised = self.apply(Op::Binary(BinaryOp::Maximum), &[low, x], dtype)?;
                 return self.apply(Op::Binary(BinaryOp::Minimum), &[&raised, high], dtype);
             }
+            (Op::Binary(op @ (BinaryOp::Maximum | BinaryOp::Minimum)), &[x, bound] | &[bound, x])
+                if source == dtype && is_plain_bound(bound) =>
+            {
+                let direction = if op == BinaryOp::Maximum { Comparison::Le } else { Comparison::Gt };
+                let compare = Op::Compare { direction, order: FloatOrder::Partial };
+                let gives_way = self.apply(compare, &[x, bound], DType::Pred)?;
+                return self.apply(Op::Select, &[&gives_way, bound, x], dtype);
+            }
             // What has no kernel is an error, which the kernels report.
             _ => _ = Kernel::of(op, source, dtype)?,
         }
@@ -258,4 +266,11 @@ impl Emitter<'_> {
         let lane: Lane = Array::filled(dtype, 1, number)?.lanes[0];
         Some(if self.type_of(like).is_vector() { self.vector(dtype, &[lane]) } else { self.scalar(dtype, lane) })
     }
+}
+
+/// Whether it has only `f32` constants that are neither NaN nor -0, so that one comparison finds the greater or the less.
+fn is_plain_bound(bound: &Array) -> bool {
+    let is_plain = |number: f32| !number.is_nan() && number.to_bits() != (-0.0_f32).to_bits();
+    let is_plain_lane = |lane: &Lane| matches!(*lane, Lane::Constant(bits) if is_plain(f32::from_bits(bits as u32)));
+    bound.dtype == DType::F32 && bound.lanes.iter().all(is_plain_lane)
 }

@@ -100,6 +100,20 @@ fn every_elementwise_op_on_awkward_numbers() {
     }
 }
 
+#[test]
+fn extremes_with_a_constant_keep_nans_and_the_signs_of_zeros() {
+    for bound in ["0", "-0", "1", "-inf", "nan"] {
+        let text = format!(
+            "ENTRY main {{
+                a = f32[81] parameter(0)  c = f32[81] broadcast(f32[] constant({bound})), dimensions={{}}
+                back = reverse(negate(a)), dimensions={{0}}
+                ROOT all = tuple(maximum(a, c), maximum(c, a), minimum(back, c), minimum(c, back))
+            }}"
+        );
+        assert!(agrees(&text, &awkward_pairs(DType::F32)[..1]), "{text}");
+    }
+}
+
 /// Each trip reads a row of `xs`, and writes a row of `ys`. It then reads that row of `READ`.
 const SCAN: &str = "
     test { s = STATE parameter(0)  ROOT go = compare(s#0, s32[] constant(90)), direction=LT }
