@@ -1,5 +1,5 @@
-//! Compiles work on small arrays to machine code, through Cranelift. An array lives in registers, element by element or
-//! four to a vector, so moving elements about costs nothing. A [`Long`] one is computed by loops.
+//! Compiles work on arrays that fit the cache to machine code, through Cranelift. An [`Array`] lives in registers, element
+//! by element or four to a vector, so moving elements about costs nothing. A [`Long`] one is computed by loops.
 //!
 //! The code gives the bits that `tpusim-tensor`'s kernels give. It has its own instructions for what is exact, calls the
 //! kernels for the rest, and sums in their order. Whatever it can't do is `None`, and is left to them.

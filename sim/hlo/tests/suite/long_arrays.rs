@@ -22,13 +22,13 @@ fn random_programs_of_long_arrays() {
 
 #[test]
 fn sums_are_cut_into_the_pieces_that_the_kernel_takes() {
-    let x = Tensor::from_f64s(DType::F32, &[27_000], &Vec::from_iter((0..27_000).map(|i| f64::from(i).sin())));
-    let cases = [("3,9000", "1", "3"), ("9000,3", "0", "3"), ("2,135,100", "1", "2,100"), ("90,3,100", "0,2", "3")];
+    let x = Tensor::from_f64s(DType::F32, &[16_200], &Vec::from_iter((0..16_200).map(|i| f64::from(i).sin())));
+    let cases = [("3,5400", "1", "3"), ("5400,3", "0", "3"), ("2,81,100", "1", "2,100"), ("54,3,100", "0,2", "3")];
     for (dims, axes, kept) in cases {
         let text = format!(
             "sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }}
             ENTRY main {{
-                x = f32[27000] parameter(0)  terms = f32[{dims}] reshape(multiply(x, x))
+                x = f32[16200] parameter(0)  terms = f32[{dims}] reshape(multiply(x, x))
                 totals = f32[{kept}] reduce(terms, f32[] constant(1)), dimensions={{{axes}}}, to_apply=sum
                 ROOT all = tuple(negate(totals), terms)
             }}"

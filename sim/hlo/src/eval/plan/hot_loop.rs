@@ -1,4 +1,4 @@
-//! A `while` on small arrays whose trips run as machine code, many in one call.
+//! A `while` whose trips run as machine code, many in one call.
 
 use std::sync::Arc;
 

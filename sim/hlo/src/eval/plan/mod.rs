@@ -2,8 +2,8 @@
 //!
 //! [`graph`] dissolves fusions and tuples, computes what is constant, and turns broadcasts, transposes, slices and
 //! reshapes into views. [`fusion`] joins elementwise operations into single loops, which read those views directly as
-//! products do. [`schedule`] gives every value that is left a place and a last use. A run on small arrays that comes up
-//! often becomes machine code, and so does a whole [`HotLoop`].
+//! products do. [`schedule`] gives every value that is left a place and a last use. A run that comes up often becomes
+//! machine code if its arrays fit the cache, and so does a whole [`HotLoop`].
 
 mod bulk;
 mod fusion;
