@@ -14,6 +14,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 HERE = Path(__file__).resolve().parent
+# Further steps that add less are lost in the noise of starting a process.
+LEAST_ADDED_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Bench:
     def steps(self, words: str, more: int) -> tuple[Cost, float]:
         """The cost of a run of one step, and the seconds of each further step."""
         first = self.tpusim(words)
-        return first, (self.tpusim(f"{words} --steps {1 + more}").seconds - first.seconds) / more
+        while (added := self.tpusim(f"{words} --steps {1 + more}").seconds - first.seconds) < LEAST_ADDED_SECONDS:
+            more *= 4
+        return first, added / more
 
 
 def gpt2(bench: Bench) -> Iterator[Row]:
