@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use pulp::Simd;
-use tpusim_matmul::Matrix;
+use tpusim_matmul::{Matrix, Multiplier, Product};
 
 /// Rows, depth and columns.
 const SIZES: [(&str, [usize; 3]); 5] = [
@@ -50,8 +50,9 @@ fn best_rate(flops: usize, mut work: impl FnMut()) -> f64 {
 
 fn with_tpusim(out: &mut [f32], lhs: &[f32], rhs: &[f32], [rows, depth, columns]: [usize; 3]) {
     let matrix = |values, rows, columns| Matrix { values, rows, columns, row_stride: columns, column_stride: 1 };
-    let mut out = Vec::from_iter(out.chunks_mut(columns));
-    tpusim_matmul::multiply(&mut out, matrix(lhs, rows, depth), matrix(rhs, depth, columns), false);
+    let (lhs, rhs) = (matrix(lhs, rows, depth), matrix(rhs, depth, columns));
+    let out = &mut Vec::from_iter(out.chunks_mut(columns));
+    Multiplier::default().multiply(Product { out, lhs, rhs, accumulate: false, following: None });
 }
 
 #[expect(unsafe_code, reason = "the peer takes raw pointers")]

@@ -1,55 +1,54 @@
 //! The general case. A block of the right operand stays in the second cache, a strip of the left one in the first,
 //! and the sums of that strip with one panel of the block in registers.
 
-use std::cell::Cell;
-
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use pulp::Simd;
 
-use crate::panels::{Packer, piece_of};
-use crate::prefetch::{Lines, Pattern};
-use crate::{Matrix, Product};
+use crate::panels::{BLOCK_COLUMNS, BLOCK_DEPTH, Packer, Panels, piece_of};
+use crate::prefetch::{Lines, Pattern, ask_for_run};
+use crate::{Matrix, Product, with_vectors};
 
-const BLOCK_DEPTH: usize = 256;
-const BLOCK_COLUMNS: usize = 128;
 /// Six rows of sums, one row of a panel and one factor fill the vector registers.
 const STRIP_ROWS: usize = 6;
 /// Steps of depth that share one round of index arithmetic.
 const UNROLLED: usize = 2;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([f32; 16]);
-
-thread_local! {
-    static PANELS: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
-}
+/// From this depth on, a step is long enough for asking ahead for its lines of the result to pay.
+const LONG_DEPTH: usize = 128;
 
 /// A panel is `VECTORS` vectors wide.
 #[inline(always)]
-pub(crate) fn multiply<S: Simd, const VECTORS: usize>(simd: S, product: Product<'_, '_>) {
-    let Product { out, lhs, rhs, accumulate } = product;
-    let (mut lines, mut lhs_room) = (PANELS.take(), Vec::new());
-    lines.resize(2 * BLOCK_DEPTH * BLOCK_COLUMNS * size_of::<f32>() / size_of::<CacheLine>(), CacheLine::zeroed());
-    let (mut packed, mut spare) = cast_slice_mut(&mut lines).split_at_mut(BLOCK_DEPTH * BLOCK_COLUMNS);
+pub(crate) fn multiply<'a, S: Simd, const VECTORS: usize>(
+    simd: S,
+    product: Product<'_, '_, 'a>,
+    panels: &mut Panels<'a>,
+) {
+    let Product { out, lhs, rhs, accumulate, following } = product;
     let (width, depth) =
         (VECTORS * S::F32_LANES, rhs.rows.div_ceil(rhs.rows.div_ceil(BLOCK_DEPTH)).next_multiple_of(UNROLLED));
     let block_at = |corner| rhs.block(corner, [depth, BLOCK_COLUMNS]);
-    let first = block_at([0, 0]);
-    Packer::new(first, [depth, BLOCK_COLUMNS], packed, width).finish(width);
+    let (first, mut lhs_room) = (block_at([0, 0]), Vec::new());
+    // Only an operand that is cut as this one is can be packed with the same pieces and panels.
+    let following =
+        following.filter(|next| next.rows == rhs.rows).map(|next| next.block([0, 0], [depth, BLOCK_COLUMNS]));
+    let following = following.filter(|next| next.layout() == first.layout());
+    if !std::mem::replace(&mut panels.left_packed, following).is_some_and(|packed| packed.is_same_as(first)) {
+        Packer::new(first, [depth, BLOCK_COLUMNS], panels.halves().0, width).finish(width);
+    }
     // A step is one strip times one panel. The first has nothing to copy yet.
     let steps = lhs.rows.div_ceil(STRIP_ROWS) * first.columns.div_ceil(width);
     let piece = piece_of(first, (steps - 1).max(1));
-    let has_more = rhs.rows > depth || rhs.columns > BLOCK_COLUMNS;
+    let has_more = rhs.rows > depth || rhs.columns > BLOCK_COLUMNS || following.is_some();
     let pattern = &Pattern::of(first.block([0, 0], piece), if has_more { depth / UNROLLED } else { 0 });
     for top in (0..rhs.rows).step_by(depth) {
         let lhs = lhs.block([0, top], [lhs.rows, depth]).with_dense_rows(&mut lhs_room);
         for left in (0..rhs.columns).step_by(BLOCK_COLUMNS) {
             let next = if left + BLOCK_COLUMNS < rhs.columns { [top, left + BLOCK_COLUMNS] } else { [top + depth, 0] };
-            let next = (next[0] < rhs.rows).then(|| Packer::new(block_at(next), piece, spare, width));
-            let (panels, _) = cast_slice::<_, S::f32s>(packed).as_chunks::<VECTORS>();
-            let panels = &panels[..lhs.columns * block_at([top, left]).columns.div_ceil(width)];
-            let mut block = Block { lhs, panels, left, accumulate: accumulate || top > 0, next, pattern };
+            let next = if next[0] < rhs.rows { Some(block_at(next)) } else { following };
+            let (packed, spare) = panels.halves();
+            let next = next.map(|next| Packer::new(next, piece, spare, width));
+            let (packed, _) = cast_slice::<_, S::f32s>(packed).as_chunks::<VECTORS>();
+            let packed = &packed[..lhs.columns * block_at([top, left]).columns.div_ceil(width)];
+            let mut block = Block { lhs, panels: packed, left, accumulate: accumulate || top > 0, next, pattern };
             let mut row = 0;
             while row < lhs.rows {
                 // A lone row or two can't keep the multipliers busy, so seven or eight are split evenly.
@@ -65,10 +64,9 @@ pub(crate) fn multiply<S: Simd, const VECTORS: usize>(simd: S, product: Product<
             if let Some(next) = block.next {
                 next.finish(width);
             }
-            std::mem::swap(&mut packed, &mut spare);
+            panels.swap();
         }
     }
-    PANELS.set(lines);
 }
 
 /// The panels of a block that starts at column `left` of the result, and the columns of `lhs` that meet them.
@@ -99,6 +97,11 @@ impl<S: Simd, const VECTORS: usize> Block<'_, S, VECTORS> {
                         Some(next) => next.step(self.pattern, width),
                         None => Lines::NONE,
                     };
+                    if depth >= LONG_DEPTH {
+                        for out in &*out {
+                            ask_for_run(out.as_ptr().wrapping_add(self.left + index * width), width);
+                        }
+                    }
                     let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
                     let done = add::<S, VECTORS, ROWS, UNROLLED>(simd, &mut sums, rows, panel, 0, wanted);
                     add::<S, VECTORS, ROWS, 1>(simd, &mut sums, rows, panel, done, Lines::NONE);
@@ -137,12 +140,6 @@ fn add<S: Simd, const VECTORS: usize, const ROWS: usize, const STEPS: usize>(
         }
     }
     panel.len() * STEPS
-}
-
-/// The bound makes the closure a plain `FnOnce`, which is sure to be inlined where the vectors are enabled.
-#[inline(always)]
-fn with_vectors<S: Simd>(simd: S, body: impl FnOnce()) {
-    simd.vectorize(body);
 }
 
 /// The last panel may be wider than what is left of `out`. Whole ones go straight from the registers.

@@ -23,6 +23,15 @@ impl<'a> Matrix<'a> {
         Matrix { values, rows: rows.min(self.rows - top), columns: columns.min(self.columns - left), ..self }
     }
 
+    pub(crate) fn layout(self) -> [usize; 4] {
+        [self.rows, self.columns, self.row_stride, self.column_stride]
+    }
+
+    /// Whether both are views of the very same elements.
+    pub(crate) fn is_same_as(self, other: Matrix<'_>) -> bool {
+        self.values.as_ptr() == other.values.as_ptr() && self.layout() == other.layout()
+    }
+
     pub(crate) fn has_dense_rows(self) -> bool {
         self.column_stride == 1 || self.columns == 1
     }

@@ -1,7 +1,55 @@
 //! Brings a block of the right operand from memory into the order in which the inner loop reads it.
 
+use std::cell::Cell;
+
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+
 use crate::Matrix;
 use crate::prefetch::{LINE, Lines, Pattern};
+
+pub(crate) const BLOCK_DEPTH: usize = 256;
+pub(crate) const BLOCK_COLUMNS: usize = 128;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([f32; LINE]);
+
+thread_local! {
+    static UNUSED_LINES: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
+}
+
+/// Room for two packed blocks: one to multiply with, and the next.
+#[derive(Default)]
+pub(crate) struct Panels<'a> {
+    lines: Vec<CacheLine>,
+    is_swapped: bool,
+    /// The block that the last product has packed for the one after it.
+    pub left_packed: Option<Matrix<'a>>,
+}
+
+impl Panels<'_> {
+    /// The room of the current block, and of the next.
+    pub fn halves(&mut self) -> (&mut [f32], &mut [f32]) {
+        if self.lines.is_empty() {
+            self.lines = UNUSED_LINES.take();
+            self.lines.resize(2 * BLOCK_DEPTH * BLOCK_COLUMNS / LINE, CacheLine::zeroed());
+        }
+        let (front, back) = cast_slice_mut(&mut self.lines).split_at_mut(BLOCK_DEPTH * BLOCK_COLUMNS);
+        if self.is_swapped { (back, front) } else { (front, back) }
+    }
+
+    pub fn swap(&mut self) {
+        self.is_swapped = !self.is_swapped;
+    }
+}
+
+impl Drop for Panels<'_> {
+    fn drop(&mut self) {
+        if !self.lines.is_empty() {
+            UNUSED_LINES.set(std::mem::take(&mut self.lines));
+        }
+    }
+}
 
 /// Copies a block into panels of `width` columns, one after the other. The last is filled up with zeros. The width is
 /// an argument of each method so that it is a constant there.

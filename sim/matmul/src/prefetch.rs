@@ -43,6 +43,15 @@ impl Lines<'_> {
     }
 }
 
+/// Asks at once for the few lines of `len` elements, which may reach past their row's end.
+#[inline(always)]
+pub(crate) fn ask_for_run(first: *const f32, len: usize) {
+    for line in 0..len.div_ceil(LINE) {
+        prefetch(first.wrapping_add(line * LINE));
+    }
+    prefetch(first.wrapping_add(len - 1));
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn prefetch(place: *const f32) {

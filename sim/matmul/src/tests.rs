@@ -19,8 +19,17 @@ fn matrix(values: &[f32], rows: usize, columns: usize, layout: Layout) -> Matrix
     Matrix { values, rows, columns, row_stride, column_stride }
 }
 
-fn check(kernel: impl Fn(Product<'_, '_>)) {
-    let values = Vec::from_iter((0..200_000_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 28) as f32 - 8.0));
+fn whole_numbers() -> Vec<f32> {
+    Vec::from_iter((0..200_000_u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 28) as f32 - 8.0))
+}
+
+fn plain_product(lhs: Matrix<'_>, rhs: Matrix<'_>) -> impl Iterator<Item = f32> {
+    let sum = move |row, column| (0..lhs.columns).map(|k| lhs.at(row, k) * rhs.at(k, column)).sum();
+    (0..lhs.rows * rhs.columns).map(move |at| sum(at / rhs.columns, at % rhs.columns))
+}
+
+fn check(kernel: impl Fn(Product<'_, '_, '_>)) {
+    let values = whole_numbers();
     let layouts = [Layout::Rows, Layout::Columns, Layout::Spaced];
     let small = (1..=14).map(|rows| [rows, 5, 19]);
     let sizes =
@@ -30,9 +39,14 @@ fn check(kernel: impl Fn(Product<'_, '_>)) {
             let (lhs, rhs) = (matrix(&values, rows, depth, left), matrix(&values[77..], depth, columns, right));
             let accumulate = (case + right as usize).is_multiple_of(2);
             let mut out = vec![1.0; rows * columns];
-            kernel(Product { out: &mut Vec::from_iter(out.chunks_mut(columns)), lhs, rhs, accumulate });
-            let sum = |at: usize| (0..depth).map(|k| lhs.at(at / columns, k) * rhs.at(k, at % columns)).sum::<f32>();
-            let expected = Vec::from_iter((0..out.len()).map(|at| sum(at) + f32::from(accumulate)));
+            kernel(Product {
+                out: &mut Vec::from_iter(out.chunks_mut(columns)),
+                lhs,
+                rhs,
+                accumulate,
+                following: None,
+            });
+            let expected = Vec::from_iter(plain_product(lhs, rhs).map(|sum| sum + f32::from(accumulate)));
             assert!(out == expected, "{rows}x{depth} in {left:?} by {depth}x{columns} in {right:?}");
         }
     }
@@ -40,17 +54,43 @@ fn check(kernel: impl Fn(Product<'_, '_>)) {
 
 #[test]
 fn with_the_vectors_of_this_cpu() {
-    check(|Product { out, lhs, rhs, accumulate }| multiply(out, lhs, rhs, accumulate));
+    check(|product| Multiplier::default().multiply(product));
 }
 
 #[test]
 fn without_vectors() {
-    check(|product| pulp::Scalar::new().vectorize(product));
+    check(|product| pulp::Scalar::new().vectorize(Work { product, panels: &mut Panels::default() }));
 }
 
 /// Portable stand-ins for Arm's vectors and AVX-512's.
 #[test]
 fn with_vectors_of_other_widths() {
-    check(|product| blocked::multiply::<_, 4>(pulp::Scalar128b, product));
-    check(|product| blocked::multiply::<_, 4>(pulp::Scalar512b, product));
+    check(|product| blocked::multiply::<_, 4>(pulp::Scalar128b, product, &mut Panels::default()));
+    check(|product| blocked::multiply::<_, 4>(pulp::Scalar512b, product, &mut Panels::default()));
+}
+
+/// Each operand is announced before each other, rightly or not.
+#[test]
+fn an_announced_operand_changes_no_result() {
+    let values = whole_numbers();
+    let sizes = [[300, 130], [300, 260], [150, 130], [150, 20], [150, 2]];
+    let operands = [0, 77].into_iter().flat_map(|first| sizes.map(|size| (first, size)));
+    let operands = operands.flat_map(|(first, [depth, columns])| {
+        [Layout::Rows, Layout::Columns].map(|layout| matrix(&values[first..], depth, columns, layout))
+    });
+    let (operands, mut multiplier) = (Vec::from_iter(operands), Multiplier::default());
+    let lhs_for = |rhs: Matrix<'_>| matrix(&values, 3, rhs.rows, Layout::Rows);
+    let expected = Vec::from_iter(operands.iter().map(|&rhs| Vec::from_iter(plain_product(lhs_for(rhs), rhs))));
+    let mut check = |index: usize, following| {
+        let (rhs, mut out) = (operands[index], vec![0.0; expected[index].len()]);
+        let rows = &mut Vec::from_iter(out.chunks_mut(rhs.columns));
+        multiplier.multiply(Product { out: rows, lhs: lhs_for(rhs), rhs, accumulate: true, following });
+        assert!(out == expected[index], "operand {index}");
+    };
+    for first in 0..operands.len() {
+        for (second, &announced) in operands.iter().enumerate() {
+            check(first, Some(announced));
+            check(second, Some(announced));
+        }
+    }
 }

@@ -5,8 +5,8 @@ use pulp::Simd;
 use crate::{Matrix, Product};
 
 #[inline(always)]
-pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_>) {
-    let Product { out, lhs, rhs, accumulate } = product;
+pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_, '_>) {
+    let Product { out, lhs, rhs, accumulate, .. } = product;
     let few_rows = lhs.rows <= rhs.columns;
     let (vectors, matrix) = if few_rows { (lhs, rhs) } else { (rhs.transposed(), lhs.transposed()) };
     let (mut room, mut sums) = (Vec::new(), vec![0.0; matrix.columns]);

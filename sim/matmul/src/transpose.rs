@@ -20,45 +20,40 @@ fn squares(matrix: &Matrix<'_>, target: &mut [f32], stride: usize) -> [usize; 2]
     }
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = pulp::x86::V4::try_new().filter(|_| matrix.rows % 16 < 8 && matrix.columns % 16 < 8) {
-        return simd.vectorize(
-            #[inline(always)]
-            || {
-                for_each_square(
-                    matrix,
-                    target,
-                    stride,
-                    #[inline(always)]
-                    |square| turn_with_avx512(simd, square),
-                )
-            },
-        );
+        return squares_with_vectors(simd, matrix, target, stride, turn_with_avx512);
     }
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = pulp::x86::V3::try_new() {
-        return simd.vectorize(
-            #[inline(always)]
-            || {
-                for_each_square(
-                    matrix,
-                    target,
-                    stride,
-                    #[inline(always)]
-                    |square| turn_with_avx(simd, square),
-                )
-            },
-        );
+        return squares_with_vectors(simd, matrix, target, stride, turn_with_avx);
     }
-    for_each_square::<8>(matrix, target, stride, |square| std::array::from_fn(|i| square.map(|row| row[i])))
+    for_each_square::<_, 8>((), matrix, target, stride, |(), square| std::array::from_fn(|i| square.map(|row| row[i])))
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn squares_with_vectors<S: pulp::Simd, const SIDE: usize>(
+    simd: S,
+    matrix: &Matrix<'_>,
+    target: &mut [f32],
+    stride: usize,
+    turn: impl Fn(S, Square<SIDE>) -> Square<SIDE>,
+) -> [usize; 2] {
+    crate::with_vectors(
+        simd,
+        #[inline(always)]
+        || for_each_square(simd, matrix, target, stride, turn),
+    )
 }
 
 type Square<const SIDE: usize> = [[f32; SIDE]; SIDE];
 
 #[inline(always)]
-fn for_each_square<const SIDE: usize>(
+fn for_each_square<S: Copy, const SIDE: usize>(
+    simd: S,
     &matrix: &Matrix<'_>,
     target: &mut [f32],
     stride: usize,
-    turn: impl Fn(Square<SIDE>) -> Square<SIDE>,
+    turn: impl Fn(S, Square<SIDE>) -> Square<SIDE>,
 ) -> [usize; 2] {
     let [rows, columns] = [matrix.rows, matrix.columns].map(|len| len - len % SIDE);
     // A band of squares fills the cache lines of the target.
@@ -69,7 +64,7 @@ fn for_each_square<const SIDE: usize>(
                 for (i, row) in square.iter_mut().enumerate() {
                     row.copy_from_slice(&matrix.values[(top + i) * matrix.row_stride + left..][..SIDE]);
                 }
-                for (i, row) in turn(square).iter().enumerate() {
+                for (i, row) in turn(simd, square).iter().enumerate() {
                     target[(left + i) * stride + top..][..SIDE].copy_from_slice(row);
                 }
             }

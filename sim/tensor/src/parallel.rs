@@ -140,18 +140,47 @@ pub(crate) fn threads() -> usize {
 
 /// Runs `work` on every task, in any order.
 pub(crate) fn for_each<T: Send>(tasks: impl ExactSizeIterator<Item = T>, work: impl Fn(T) + Sync) {
-    let count = tasks.len();
-    if count <= 1 {
+    if tasks.len() <= 1 {
         return tasks.for_each(work);
     }
-    let (tasks, caller) = (Mutex::new(VecDeque::from_iter(tasks)), std::thread::current().id());
-    run_workers(count, &|| {
-        // With the caller at one end and the helpers at the other, each meets the data that the last kernel left in its cache.
-        let pop = if std::thread::current().id() == caller { VecDeque::pop_front } else { VecDeque::pop_back };
-        let next = || {
-            heed_stop();
-            pop(&mut tasks.lock().unwrap_or_else(PoisonError::into_inner))
-        };
-        std::iter::from_fn(next).for_each(&work);
+    share(tasks.collect(), |claims| claims.for_each(&work));
+}
+
+/// Runs `worker` on each thread that takes part. It is to do tasks until none is left.
+pub(crate) fn share<T: Send>(tasks: VecDeque<T>, worker: impl Fn(Claims<'_, T>) + Sync) {
+    let (workers, caller) = (tasks.len().min(threads()), std::thread::current().id());
+    let tasks = Mutex::new(tasks);
+    run_workers(workers, &|| {
+        worker(Claims { tasks: &tasks, workers, is_caller: std::thread::current().id() == caller })
     });
+}
+
+/// One thread's end of a queue of tasks.
+pub(crate) struct Claims<'a, T> {
+    tasks: &'a Mutex<VecDeque<T>>,
+    workers: usize,
+    is_caller: bool,
+}
+
+impl<T> Claims<'_, T> {
+    /// A task for later, if that leaves one for each other thread.
+    pub fn one_to_spare(&mut self) -> Option<T> {
+        self.one_of_at_least(self.workers)
+    }
+
+    fn one_of_at_least(&mut self, least: usize) -> Option<T> {
+        heed_stop();
+        let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
+        // With the caller at one end and the helpers at the other, each meets the data that the last kernel left in its cache.
+        let pop = if self.is_caller { VecDeque::pop_front } else { VecDeque::pop_back };
+        if tasks.len() >= least { pop(&mut tasks) } else { None }
+    }
+}
+
+impl<T> Iterator for Claims<'_, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        self.one_of_at_least(1)
+    }
 }

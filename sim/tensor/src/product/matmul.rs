@@ -8,6 +8,7 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, LinalgScalar, ShapeBuilder};
 use num_complex::{Complex32, Complex64};
 use num_traits::{One, Zero};
+use tpusim_matmul::Multiplier;
 
 use crate::elementwise::kernel::vectorized;
 use crate::{DType, parallel};
@@ -43,8 +44,15 @@ pub(super) struct Product {
     pub accumulate: bool,
 }
 
-/// Computes one tile of a product, from operands that start at its first row and column.
-type Multiply<T> = fn(&Product, ArrayViewMut2<'_, T>, Matrix<'_>, Matrix<'_>);
+/// A part of the result, and the operands from its first row and column on.
+struct Tile<'a, T> {
+    out: ArrayViewMut2<'a, T>,
+    lhs: Matrix<'a>,
+    rhs: Matrix<'a>,
+}
+
+/// Computes a tile. The last argument is the one that the thread does next, if that is known.
+type Multiply<T> = for<'a> fn(&Product, &mut Multiplier<'a>, Tile<'a, T>, Option<&Tile<'a, T>>);
 
 trait Number: Pod + Zero + One + Send + Sync {}
 impl<T: Pod + Zero + One + Send + Sync> Number for T {}
@@ -103,7 +111,7 @@ impl Product {
         let shape = (self.rows, self.columns).strides((self.out_row_stride, 1));
         let mut out = ArrayViewMut2::from_shape(shape, cast_slice_mut(out)).expect("the result's buffer holds it");
         if self.is_one_tile() {
-            return multiply(self, out, lhs, rhs);
+            return multiply(self, &mut Multiplier::default(), Tile { out, lhs, rhs }, None);
         }
         let ((rows, columns), mut tiles, mut left) = (self.tile(), Vec::new(), 0);
         for width in self.widths(rows, columns) {
@@ -112,20 +120,35 @@ impl Product {
             for top in (0..self.rows).step_by(rows) {
                 let tile;
                 (tile, rest) = rest.split_at(Axis(0), rows.min(self.rows - top));
-                tiles.push((tile, lhs.starting_at::<T>(top, 0), rhs.starting_at::<T>(0, left)));
+                tiles.push(Tile { out: tile, lhs: lhs.starting_at::<T>(top, 0), rhs: rhs.starting_at::<T>(0, left) });
             }
             left += width;
         }
-        parallel::for_each(tiles.into_iter(), |(out, lhs, rhs)| multiply(self, out, lhs, rhs));
+        parallel::share(tiles.into(), |mut claims| {
+            let (mut multiplier, mut next) = (Multiplier::default(), claims.next());
+            while let Some(tile) = next {
+                let following = claims.one_to_spare();
+                multiply(self, &mut multiplier, tile, following.as_ref());
+                next = following.or_else(|| claims.next());
+            }
+        });
     }
 
-    fn f32_tile(&self, mut out: ArrayViewMut2<'_, f32>, lhs: Matrix<'_>, rhs: Matrix<'_>) {
-        let (lhs, rhs) = (lhs.of_f32(out.nrows(), self.depth), rhs.of_f32(self.depth, out.ncols()));
-        let rows = out.rows_mut().into_iter().map(|row| row.into_slice().expect("the result's rows are dense"));
-        tpusim_matmul::multiply(&mut rows.collect::<smallvec::SmallVec<[_; 32]>>(), lhs, rhs, self.accumulate);
+    fn f32_tile<'a>(&self, multiplier: &mut Multiplier<'a>, mut tile: Tile<'a, f32>, next: Option<&Tile<'a, f32>>) {
+        let right_operand = |tile: &Tile<'a, f32>| tile.rhs.of_f32(self.depth, tile.out.ncols());
+        let (lhs, rhs) = (tile.lhs.of_f32(tile.out.nrows(), self.depth), right_operand(&tile));
+        let rows = tile.out.rows_mut().into_iter().map(|row| row.into_slice().expect("the result's rows are dense"));
+        multiplier.multiply(tpusim_matmul::Product {
+            out: &mut rows.collect::<smallvec::SmallVec<[_; 32]>>(),
+            lhs,
+            rhs,
+            accumulate: self.accumulate,
+            following: next.map(right_operand),
+        });
     }
 
-    fn wide_tile<T: Number + LinalgScalar>(&self, mut out: ArrayViewMut2<'_, T>, lhs: Matrix<'_>, rhs: Matrix<'_>) {
+    fn wide_tile<T: Number + LinalgScalar>(&self, _: &mut Multiplier<'_>, tile: Tile<'_, T>, _: Option<&Tile<'_, T>>) {
+        let Tile { mut out, lhs, rhs } = tile;
         let (lhs, rhs) = (lhs.view(out.nrows(), self.depth), rhs.view(self.depth, out.ncols()));
         general_mat_mul(T::one(), &lhs, &rhs, if self.accumulate { T::one() } else { T::zero() }, &mut out);
     }
@@ -147,7 +170,7 @@ impl Product {
         (even_share(self.rows, TILE_ROWS.max(TASK_WORK.div_ceil(columns.max(16) * self.depth)), 6), columns)
     }
 
-    /// A task waits for memory only before its first block, so neighbouring tiles are joined where that changes no sum.
+    /// A task rearranges its part of the left operand for itself, so neighbouring tiles are joined where that changes no sum.
     fn widths(&self, rows: usize, columns: usize) -> impl Iterator<Item = usize> + use<> {
         let can_join = self.dtype == DType::F32 && (tpusim_matmul::THIN + 1..=rows).contains(&self.rows);
         let longest = if can_join { (JOINED_SUMS / (self.rows * columns)).max(1) } else { 1 };
