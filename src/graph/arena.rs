@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use cranelift_entity::EntityRef;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::names::{NameHash, NameIndex};
@@ -114,6 +114,14 @@ impl Graph {
         self.id_bound
     }
 
+    /// A side table that need not grow while it is filled.
+    pub fn table<T: Clone + Default>(&self) -> SecondaryMap<NodeId, T> {
+        let mut table = SecondaryMap::new();
+        table.resize(self.id_bound);
+        table
+    }
+
+    #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
         self.pages.iter().enumerate().flat_map(|(number, page)| {
             page.nodes.iter().enumerate().filter_map(move |(at, node)| Some((id_at(number, at), node.as_ref()?)))

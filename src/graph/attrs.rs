@@ -34,6 +34,7 @@ fn summarize(name: &str, attr: &Attr) -> u64 {
 }
 
 impl Attrs {
+    #[inline]
     fn entries(&self) -> &[(Name, Attr)] {
         self.entries.as_ref().map_or(&[], |entries| entries)
     }
@@ -62,16 +63,25 @@ impl Attrs {
     }
 
     /// The attribute as a `T`; an error if it is absent or of another kind.
+    #[inline]
     pub fn get<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Error::invalid(format!("attribute `{name}` is missing")))
+        self.find(name).and_then(T::from_attr).ok_or_else(|| self.refusal(name, T::expected))
     }
 
+    #[inline]
     pub fn optional<'a, T: FromAttr<'a>>(&'a self, name: &str) -> Result<Option<T>> {
-        let refusal = |attr: &Attr| match attr {
-            Attr::Deferred(tensor) if let Err(error) = tensor.value() => error.within(format!("attribute `{name}`")),
-            _ => Error::invalid(format!("attribute `{name}` should be {}", T::expected())),
-        };
-        self.find(name).map(|attr| T::from_attr(attr).ok_or_else(|| refusal(attr))).transpose()
+        self.find(name).map(|attr| T::from_attr(attr).ok_or_else(|| self.refusal(name, T::expected))).transpose()
+    }
+
+    #[cold]
+    fn refusal(&self, name: &str, expected: fn() -> String) -> Error {
+        match self.find(name) {
+            None => Error::invalid(format!("attribute `{name}` is missing")),
+            Some(Attr::Deferred(tensor)) if let Err(error) = tensor.value() => {
+                error.within(format!("attribute `{name}`"))
+            }
+            Some(_) => Error::invalid(format!("attribute `{name}` should be {}", expected())),
+        }
     }
 
     pub fn set(&mut self, name: impl Into<Name>, value: impl Into<Attr>) {

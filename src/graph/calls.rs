@@ -34,6 +34,7 @@ pub(crate) struct Callees {
 }
 
 impl Node {
+    #[inline]
     pub fn call_kind(&self, library: &Library) -> Option<CallKind> {
         match &*self.op {
             "If" | "StatelessIf" => Some(CallKind::If),

@@ -46,6 +46,7 @@ enum ArgTypes {
     ListAttr(&'static str),
 }
 
+#[inline]
 pub(crate) fn find(op: &str) -> Option<&'static OpSignature> {
     let (facts, parsed) = TABLE.get(op)?;
     Some(parsed.get_or_init(|| Box::new(OpSignature::parse(facts).expect("the table of signatures is well formed"))))
@@ -147,11 +148,13 @@ impl Arg {
     }
 
     /// Whether its types are known only once the function that holds the node is called.
+    #[inline]
     pub fn has_placeholder(&self, attrs: &Attrs) -> bool {
         self.attrs().any(|name| matches!(attrs.find(name), Some(Attr::Placeholder(_))))
     }
 
     /// How many edges it stands for in a node with these attributes.
+    #[inline]
     pub fn count(&self, attrs: &Attrs) -> Result<usize> {
         match (self.repeats, self.types) {
             (Some(name), _) => match attrs.get(name)? {
@@ -168,6 +171,7 @@ impl Arg {
     }
 
     /// The type of its edge number `index`.
+    #[inline]
     pub fn edge_type(&self, attrs: &Attrs, index: usize) -> Result<Type> {
         let plain = match self.types {
             ArgTypes::Fixed(fixed) => fixed,
@@ -199,6 +203,7 @@ pub(crate) enum Definition<'a> {
 }
 
 impl<'a> Definition<'a> {
+    #[inline]
     pub fn find(op: &str, library: &'a Library) -> Option<Definition<'a>> {
         find(op).map(Definition::Op).or_else(|| library.get(op).map(|function| Definition::Function(function)))
     }
@@ -210,6 +215,7 @@ impl<'a> Definition<'a> {
         })
     }
 
+    #[inline]
     pub fn output_count(&self, attrs: &Attrs) -> Result<usize> {
         match self {
             Definition::Op(signature) => signature.outputs.iter().map(|arg| arg.count(attrs)).sum(),

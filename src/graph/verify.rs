@@ -53,8 +53,9 @@ impl Verifier<'_> {
     }
 
     fn check_graph(&mut self) {
-        let mut is_whole = true;
-        for (_, node) in self.graph.iter() {
+        let (mut is_whole, mut is_in_order) = (true, true);
+        for (id, node) in self.graph.iter() {
+            is_in_order &= node.sources().all(|source| source < id);
             if node.sources().any(|source| self.graph.get(source).is_none()) {
                 self.findings.add(|| format!("{node} reads a node that was removed"));
                 is_whole = false;
@@ -70,20 +71,24 @@ impl Verifier<'_> {
                 self.check_functions(node, name, attr);
             }
         }
-        if is_whole && let Err(cycle) = topological_order(self.graph) {
+        if is_whole
+            && !is_in_order
+            && let Err(cycle) = topological_order(self.graph)
+        {
             self.findings.add(|| cycle.to_string());
         }
     }
 
     /// Fails if the node's attributes don't say what inputs it takes.
     fn check_inputs(&mut self, node: &Node) -> Result<()> {
-        let given: SmallVec<[_; 4]> = (0..node.inputs.len()).map(|at| self.input_type(node, at)).collect();
+        let mut given = SmallVec::<[_; 4]>::new();
+        (0..node.inputs.len()).for_each(|at| given.push(self.input_type(node, at)));
         let is_open = |args: &[Arg]| args.iter().any(|arg| arg.has_placeholder(&node.attrs));
         match Definition::find(&node.op, self.library) {
             Some(Definition::Op(signature)) if !is_open(&signature.inputs) => {
                 let count = signature.inputs.iter().map(|arg| arg.count(&node.attrs)).sum::<Result<usize>>()?;
                 if self.check_count(node, count) {
-                    let mut given = given.into_iter().enumerate();
+                    let mut given = given.iter().copied().enumerate();
                     for arg in &signature.inputs {
                         for (index, (at, given)) in given.by_ref().take(arg.count(&node.attrs)?).enumerate() {
                             self.check_type(node, at, arg.name, given, arg.edge_type(&node.attrs, index)?);

@@ -1,5 +1,7 @@
 //! Walks over a graph's edges: order, reachability and consumers.
 
+use std::mem;
+
 use cranelift_entity::{EntityRef, EntitySet};
 
 use super::{Graph, Node, NodeId, Output};
@@ -9,10 +11,12 @@ pub(crate) type NodeSet = EntitySet<NodeId>;
 
 impl Node {
     /// The nodes that it reads, then those that it waits for.
+    #[inline]
     pub fn sources(&self) -> impl Iterator<Item = NodeId> {
         self.inputs.iter().map(|input| input.node).chain(self.controls.iter().copied())
     }
 
+    #[inline]
     fn source(&self, index: usize) -> Option<NodeId> {
         match self.inputs.get(index) {
             Some(input) => Some(input.node),
@@ -22,6 +26,7 @@ impl Node {
 }
 
 /// Whether the edge closes a Switch/Merge loop.
+#[inline]
 pub(crate) fn is_back_edge(source: &Node, consumer: &Node) -> bool {
     matches!(&*consumer.op, "Merge" | "RefMerge") && matches!(&*source.op, "NextIteration" | "RefNextIteration")
 }
@@ -40,25 +45,25 @@ pub(crate) fn topological_order(graph: &Graph) -> Result<Vec<NodeId>> {
 /// As [`topological_order`], but gives the nodes of a cycle, each feeding the next.
 pub(crate) fn order_or_cycle(graph: &Graph) -> Result<Vec<NodeId>, Vec<NodeId>> {
     let mut order = Vec::with_capacity(graph.len());
-    let (mut seen, mut done) = (NodeSet::new(), NodeSet::new());
+    let (mut seen, mut done) = (graph.table::<bool>(), graph.table::<bool>());
     let mut path: Vec<(NodeId, usize)> = Vec::new();
     for (root, _) in graph.iter() {
-        if seen.insert(root) {
+        if !mem::replace(&mut seen[root], true) {
             path.push((root, 0));
         }
         while let Some((id, next)) = path.last_mut() {
             let node = &graph[*id];
             let Some(source) = node.source(*next) else {
-                done.insert(*id);
+                done[*id] = true;
                 order.push(*id);
                 path.pop();
                 continue;
             };
             *next += 1;
-            if done.contains(source) || is_back_edge(&graph[source], node) {
+            if done[source] || is_back_edge(&graph[source], node) {
                 continue;
             }
-            if !seen.insert(source) {
+            if mem::replace(&mut seen[source], true) {
                 let between = path.iter().rev().map(|&(id, _)| id).take_while(|&id| id != source);
                 return Err([source].into_iter().chain(between).collect());
             }
@@ -103,9 +108,7 @@ pub(crate) struct Consumers {
 impl Consumers {
     pub fn new(graph: &Graph) -> Consumers {
         let mut starts = vec![0; graph.id_bound() + 1];
-        for source in graph.iter().flat_map(|(_, node)| node.sources()) {
-            starts[source.index() + 1] += 1;
-        }
+        graph.iter().for_each(|(_, node)| node.sources().for_each(|source| starts[source.index() + 1] += 1));
         for index in 1..starts.len() {
             starts[index] += starts[index - 1];
         }
@@ -122,11 +125,13 @@ impl Consumers {
     }
 
     /// In the graph's order, and a consumer's inputs by slot. Empty for a node that is newer than the table.
+    #[inline]
     pub fn of(&self, id: NodeId) -> &[Use] {
         self.starts.get(id.index() + 1).map_or(&[], |&end| &self.uses[self.starts[id.index()]..end])
     }
 
     /// The nodes that read or wait for a node, once for each edge.
+    #[inline]
     pub fn nodes(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         self.of(id).iter().map(|edge| edge.node)
     }

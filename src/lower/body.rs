@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tpusim_tensor::Limit;
 
@@ -159,7 +158,7 @@ pub(super) fn execution_order(graph: &Graph, library: &Library) -> Result<Vec<No
     };
     let mut order = topological_order(graph)?;
     // Even stages hold the nodes that update nothing, odd ones those that may.
-    let mut stage: SecondaryMap<NodeId, u32> = SecondaryMap::new();
+    let mut stage = graph.table::<u32>();
     for &id in &order {
         let latest = graph[id].sources().map(|source| stage[source]).max().unwrap_or(0);
         stage[id] = latest.next_multiple_of(2) + u32::from(may_update(&graph[id]));

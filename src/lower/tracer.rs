@@ -49,13 +49,17 @@ struct Built {
 }
 
 /// The outputs of all nodes of a graph.
-#[derive(Default)]
 pub(super) struct Walked(SecondaryMap<NodeId, Built>);
 
 impl Walked {
+    #[inline]
     pub fn item(&self, output: Output) -> Item {
         let built = &self.0[output.node];
-        built.outputs.get(output.slot as usize).cloned().unwrap_or(built.fault.map_or(Item::Absent, Item::Fault))
+        built
+            .outputs
+            .get(output.slot as usize)
+            .cloned()
+            .unwrap_or_else(|| built.fault.map_or(Item::Absent, Item::Fault))
     }
 }
 
@@ -132,7 +136,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn walk(&mut self, graph: &Graph, order: &[NodeId], start: Token, source: &Supplier) -> (Walked, Token) {
-        let (mut walked, mut end) = (Walked::default(), start);
+        let (mut walked, mut end) = (Walked(graph.table()), start);
         for &id in order {
             let node = &graph[id];
             self.insist_on(graph, &node.controls, &walked);

@@ -34,7 +34,7 @@ pub(super) fn schedule<K: Eq + Hash>(
     key_of: impl Fn(NodeId) -> Option<K>,
 ) -> Result<Vec<NextUp>> {
     let mut groups = OrderedMap::<K, ScheduledGroup>::default();
-    let mut group_of = SecondaryMap::<NodeId, Option<u32>>::new();
+    let mut group_of = graph.table::<Option<u32>>();
     let mut ready = ReadyNodes::new(graph);
     for (id, key) in graph.iter().filter_map(|(id, _)| Some((id, key_of(id)?))) {
         let entry = groups.entry(key);
@@ -94,7 +94,7 @@ struct ReadyNodes {
 
 impl ReadyNodes {
     fn new(graph: &Graph) -> ReadyNodes {
-        let mut ready = ReadyNodes { missing: SecondaryMap::with_capacity(graph.id_bound()), queue: BinaryHeap::new() };
+        let mut ready = ReadyNodes { missing: graph.table(), queue: BinaryHeap::new() };
         for (id, node) in graph.iter() {
             ready.missing[id] = node.sources().count() + 1;
             ready.release(id);

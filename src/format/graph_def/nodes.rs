@@ -1,5 +1,7 @@
 //! NodeDef, to and from a [`Node`], apart from its edges. Attributes that many nodes have are converted once.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::OUTPUT_NAMES;
@@ -45,23 +47,21 @@ impl AttrReader {
 
 #[derive(Default)]
 pub(super) struct NodeWriter {
-    attrs: AttrsMemo<Result<Vec<Encoded<AttrEntry>>>>,
+    /// Each is a NodeDef of nothing but attributes.
+    attrs: AttrsMemo<Result<Rc<Encoded<NodeDef>>>>,
 }
 
 impl NodeWriter {
     pub fn write(&mut self, node: &Node, input: Vec<Name>) -> Result<Encoded<NodeDef>> {
-        let attr = self.attrs.get_or_make(&node.attrs, || {
+        let attrs = self.attrs.get_or_make(&node.attrs, || {
             let entries = write_attrs(node.attrs.iter().filter(|(name, _)| *name != OUTPUT_NAMES))?;
-            Ok(entries.iter().map(Encoded::of).collect())
+            Ok(Rc::new(Encoded::of(&NodeDef { attr: entries.iter().map(Encoded::of).collect(), ..NodeDef::default() })))
         });
+        let (name, op, device) = (node.name().clone(), node.op.clone(), node.device.clone());
+        let head = NodeDef { name, op, input, device, ..NodeDef::default() };
         let debug_info = || Box::new(NodeDebugInfo { original_node_names: node.origins.clone() });
-        Ok(Encoded::of(&NodeDef {
-            name: node.name().clone(),
-            op: node.op.clone(),
-            input,
-            device: node.device.clone(),
-            attr: attr.map_err(|error| error.within(node))?,
-            experimental_debug_info: (!node.origins.is_empty()).then(debug_info),
-        }))
+        let tail =
+            NodeDef { experimental_debug_info: (!node.origins.is_empty()).then(debug_info), ..NodeDef::default() };
+        Ok(attrs.map_err(|error| error.within(node))?.between(&head, &tail))
     }
 }

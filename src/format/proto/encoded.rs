@@ -18,6 +18,15 @@ impl<M: Message> Encoded<M> {
         Encoded(message.encode_to_vec().into(), PhantomData)
     }
 
+    /// One message with the fields of all three, in that order.
+    pub fn between(&self, head: &M, tail: &M) -> Encoded<M> {
+        let mut bytes = Vec::with_capacity(head.encoded_len() + self.0.len() + tail.encoded_len());
+        head.encode_raw(&mut bytes);
+        bytes.extend_from_slice(&self.0);
+        tail.encode_raw(&mut bytes);
+        Encoded(bytes.into(), PhantomData)
+    }
+
     pub fn decode(self) -> Result<M> {
         M::from_binary(self.0).map_err(|error| error.within("the file is damaged"))
     }

@@ -14,6 +14,9 @@ pub(super) trait FieldValue: Default + PartialEq {
     const WIRE: WireType = WireType::LengthDelimited;
 
     fn merge_value(&mut self, wire: WireType, buffer: &mut impl Buf, context: DecodeContext) -> Decoded;
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
     /// The size without key or length.
     fn payload_len(&self) -> usize;
     fn encode_payload(&self, buffer: &mut impl BufMut);
@@ -21,10 +24,12 @@ pub(super) trait FieldValue: Default + PartialEq {
     fn print_value(&self, name: &str, printer: &mut Printer);
 }
 
+#[inline]
 fn framed_len(number: u32, wire: WireType, payload: usize) -> usize {
     key_len(number) + payload + if wire == WireType::LengthDelimited { encoded_len_varint(payload as u64) } else { 0 }
 }
 
+#[inline]
 fn encode_framed<T: FieldValue>(value: &T, number: u32, buffer: &mut impl BufMut) {
     encode_key(number, T::WIRE, buffer);
     if T::WIRE == WireType::LengthDelimited {
@@ -169,6 +174,12 @@ impl FieldValue for Name {
         Ok(())
     }
 
+    #[inline]
+    fn is_default(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline]
     fn payload_len(&self) -> usize {
         self.len()
     }
@@ -242,6 +253,7 @@ pub(super) trait Field {
         self.next_item().merge_value(wire, buffer, context)
     }
 
+    #[inline]
     fn field_len(&self, number: u32) -> usize {
         let payloads = self.items().iter().map(FieldValue::payload_len);
         if Self::IS_PACKED && !self.items().is_empty() {
@@ -274,7 +286,7 @@ impl<T: FieldValue> Field for T {
     type Item = T;
 
     fn items(&self) -> &[T] {
-        if *self == T::default() { &[] } else { std::slice::from_ref(self) }
+        if self.is_default() { &[] } else { std::slice::from_ref(self) }
     }
 
     fn next_item(&mut self) -> &mut T {
