@@ -88,8 +88,9 @@ impl Code {
             addresses.push(if demand.is_written { tensor.bytes_mut().as_mut_ptr() } else { tensor.bytes().as_ptr() });
             callees.tensors.push(if demand.is_written { &[] } else { tensor.bytes() });
         }
-        // SAFETY: each load and store was checked against the lengths that are asserted above, and only tensors that own
-        // their data are written. Twins are alike in both. The code lives as long as `self`, and hands the kernels its two references.
+        // SAFETY: each load and store was checked against the lengths that are asserted above, and only tensors that
+        // own their data are written. Twins are alike in both. The code lives as long as `self`, and hands the kernels
+        // its two references.
         #[expect(unsafe_code, reason = "the compiler can't check machine code")]
         let trips = EXCHANGE.with_borrow_mut(|exchange| unsafe {
             (self.function)(addresses.as_mut_ptr(), exchange, &callees, most_trips)

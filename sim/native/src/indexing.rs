@@ -121,7 +121,10 @@ impl Emitter<'_> {
 }
 
 fn is_surely_within(indices: &Array, windows: &Windows) -> bool {
-    let fits = |(lane, component): (&Lane, &Component)| matches!(*lane, Lane::Constant(index) if index <= component.last as u64);
+    let fits = |(lane, component): (&Lane, &Component)| match *lane {
+        Lane::Constant(index) => index <= component.last as u64,
+        _ => false,
+    };
     indices.viewed(&windows.vectors).lanes.iter().zip(&windows.components).all(fits)
 }
 

@@ -114,8 +114,7 @@ impl Memory {
     ) -> Option<Outcome> {
         let mut blank = |emitter: &mut Emitter<'_>, dtype, dims: &Dims| {
             let buffer = emitter.tensor(dtype, dims.iter().product());
-            self.add(Origin::Blank(dtype, dims.clone()), buffer, dims);
-            (buffer, Outcome::Tensor(self.tensors.len() - 1, dims.clone()))
+            (buffer, Outcome::Tensor(self.add_blank(buffer, dims), dims.clone()))
         };
         Some(match held {
             Held::Absent => Outcome::Absent,
@@ -135,6 +134,12 @@ impl Memory {
                 Outcome::Tuple(parts.iter().map(|it| self.outcome(emitter, it, unfilled)).collect::<Option<_>>()?)
             }
         })
+    }
+
+    /// A tensor for the code to fill. Gives its number.
+    pub fn add_blank(&mut self, buffer: Buffer, dims: &[usize]) -> usize {
+        self.add(Origin::Blank(buffer.dtype(), dims.into()), buffer, dims);
+        self.tensors.len() - 1
     }
 
     pub fn compiled(self, code: Code, outcomes: Vec<Outcome>) -> Compiled {

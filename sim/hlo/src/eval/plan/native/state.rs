@@ -1,7 +1,6 @@
 //! How values get from one trip to the next, and out of a branch: small arrays in registers, and all others in tensors.
 
 use tpusim_native::{Array, Emitter, Long};
-use tpusim_tensor::Dims;
 
 use super::Origin;
 use super::held::{Held, Memory};
@@ -19,8 +18,8 @@ impl Memory {
         let mut pairs = Vec::new();
         for (tensor, long) in moves {
             let buffer = self.tensors[tensor].buffer;
-            let (twin, dims) = (emitter.replaceable_tensor(buffer.dtype(), buffer.count()), [buffer.count()]);
-            self.add(Origin::Blank(buffer.dtype(), Dims::from_slice(&dims)), twin, &dims);
+            let twin = emitter.replaceable_tensor(buffer.dtype(), buffer.count());
+            self.add_blank(twin, &[buffer.count()]);
             pairs.push(([buffer, twin], long));
             self.tensors[tensor].updates += 1;
         }
