@@ -11,7 +11,7 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    pub(crate) fn transposed(self) -> Matrix<'a> {
+    pub fn transposed(self) -> Matrix<'a> {
         let Matrix { values, rows, columns, row_stride, column_stride } = self;
         Matrix { values, rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride }
     }

@@ -7,12 +7,14 @@ enum Layout {
     Rows,
     Columns,
     Spaced,
+    Dense,
 }
 
 fn matrix(values: &[f32], rows: usize, columns: usize, layout: Layout) -> Matrix<'_> {
     let (row_stride, column_stride) = match layout {
         Layout::Rows => (columns + 3, 1),
         Layout::Columns => (1, rows + 1),
+        Layout::Dense => (columns, 1),
         Layout::Spaced => (2 * columns, 2),
     };
     let values = &values[..(rows - 1) * row_stride + (columns - 1) * column_stride + 1];
@@ -30,8 +32,8 @@ fn plain_product(lhs: Matrix<'_>, rhs: Matrix<'_>) -> impl Iterator<Item = f32> 
 
 fn check(kernel: impl Fn(Product<'_, '_, '_>)) {
     let values = whole_numbers();
-    let layouts = [Layout::Rows, Layout::Columns, Layout::Spaced];
-    let small = (1..=14).map(|rows| [rows, 5, 19]);
+    let layouts = [Layout::Rows, Layout::Columns, Layout::Spaced, Layout::Dense];
+    let small = (1..=14).map(|rows| [rows, 5, 19]).chain((2..=4).map(|depth| [37, depth, 1])).chain([[1, 135, 25]]);
     let sizes =
         small.chain([[1, 301, 70], [2, 1, 9], [70, 135, 1], [9, 1, 3], [13, 513, 130], [7, 256, 256], [19, 40, 75]]);
     for (case, [rows, depth, columns]) in sizes.enumerate() {

@@ -4,6 +4,9 @@ use pulp::Simd;
 
 use crate::{Matrix, Product};
 
+/// A loop over a row of up to this many elements spends most of its time starting and ending.
+const NARROW: usize = 64;
+
 #[inline(always)]
 pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_, '_>) {
     let Product { out, lhs, rhs, accumulate, .. } = product;
@@ -13,9 +16,11 @@ pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_, '_>) {
     let vectors = vectors.with_dense_rows(&mut room);
     for index in 0..vectors.rows {
         vector_times_matrix(simd, vectors.row(index), matrix, &mut sums);
-        for (other, &sum) in sums.iter().enumerate() {
-            let out = if few_rows { &mut out[index][other] } else { &mut out[other][index] };
-            *out = if accumulate { *out + sum } else { sum };
+        let store = |(out, &sum): (&mut f32, &f32)| *out = if accumulate { *out + sum } else { sum };
+        if few_rows {
+            out[index].iter_mut().zip(&sums).for_each(store);
+        } else {
+            out.iter_mut().map(|row| &mut row[index]).zip(&sums).for_each(store);
         }
     }
 }
@@ -24,6 +29,12 @@ pub(crate) fn multiply<S: Simd>(simd: S, product: Product<'_, '_, '_>) {
 fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &mut [f32]) {
     let columns = matrix.transposed();
     if columns.has_dense_rows() && matrix.rows > 1 {
+        match (vector, columns.row_stride) {
+            (&[a, b], 2) => return short_dots([a, b], columns.values, sums),
+            (&[a, b, c], 3) => return short_dots([a, b, c], columns.values, sums),
+            (&[a, b, c, d], 4) => return short_dots([a, b, c, d], columns.values, sums),
+            _ => {}
+        }
         // Each quarter is read from end to end, which the CPU foresees. It would not foresee four neighbours.
         let quarter = sums.len() / 4;
         for first in 0..quarter {
@@ -37,6 +48,9 @@ fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sum
         return;
     }
     sums.fill(0.0);
+    if matrix.has_dense_rows() && matrix.columns <= NARROW {
+        return add_narrow_rows(simd, vector, matrix, sums);
+    }
     // Memory delivers several rows at once faster than one after the other.
     let grouped = if matrix.has_dense_rows() { vector.as_chunks::<4>().0 } else { &[] };
     for (group, factors) in grouped.iter().enumerate() {
@@ -47,6 +61,38 @@ fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sum
     }
     for (k, factor) in vector.iter().enumerate().skip(4 * grouped.len()) {
         sums.iter_mut().enumerate().for_each(|(column, sum)| *sum += factor * matrix.at(k, column));
+    }
+}
+
+/// With `DEPTH` known, the compiler shuffles several of the `rows` into one vector for each factor.
+#[inline(always)]
+fn short_dots<const DEPTH: usize>(factors: [f32; DEPTH], rows: &[f32], sums: &mut [f32]) {
+    for (sum, row) in sums.iter_mut().zip(rows.as_chunks::<DEPTH>().0) {
+        *sum = (0..DEPTH).fold(0.0, |total, k| total + factors[k] * row[k]);
+    }
+}
+
+/// Keeps a vector of columns in registers while it goes down as many rows as stay in the nearest cache.
+#[inline(always)]
+fn add_narrow_rows<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &mut [f32]) {
+    const ROWS: usize = 64;
+    for (factors, top) in vector.chunks(ROWS).zip((0..).step_by(ROWS)) {
+        for (sums, left) in sums.chunks_mut(S::F32_LANES).zip((0..).step_by(S::F32_LANES)) {
+            let (block, mut totals) = (matrix.block([top, left], [ROWS, sums.len()]), [simd.splat_f32s(0.0); 4]);
+            let (groups, rest) = factors.as_chunks::<4>();
+            for (group, factors) in groups.iter().enumerate() {
+                for (offset, total) in totals.iter_mut().enumerate() {
+                    let row = simd.partial_load_f32s(block.row(4 * group + offset));
+                    *total = simd.mul_add_e_f32s(simd.splat_f32s(factors[offset]), row, *total);
+                }
+            }
+            for (&factor, row) in rest.iter().zip(4 * groups.len()..) {
+                totals[0] =
+                    simd.mul_add_e_f32s(simd.splat_f32s(factor), simd.partial_load_f32s(block.row(row)), totals[0]);
+            }
+            let total = simd.add_f32s(simd.add_f32s(totals[0], totals[1]), simd.add_f32s(totals[2], totals[3]));
+            simd.partial_store_f32s(sums, simd.add_f32s(simd.partial_load_f32s(sums), total));
+        }
     }
 }
 
@@ -63,11 +109,10 @@ fn four_dots<S: Simd>(simd: S, vector: &[f32], others: [&[f32]; 4]) -> [f32; 4] 
             *sum = simd.mul_add_e_f32s(factor, row[index], *sum);
         }
     }
+    let (last, done) = (simd.partial_load_f32s(rest), vector.len() - rest.len());
     for ((total, sum), other) in totals.iter_mut().zip(sums).zip(others) {
-        *total = simd.reduce_sum_f32s(sum);
-        for (a, b) in rest.iter().zip(&other[vector.len() - rest.len()..]) {
-            *total += a * b;
-        }
+        *total =
+            simd.reduce_sum_f32s(simd.mul_add_e_f32s(last, simd.partial_load_f32s(&other[done..][..rest.len()]), sum));
     }
     totals
 }

@@ -137,6 +137,17 @@ impl Product {
     fn f32_tile<'a>(&self, multiplier: &mut Multiplier<'a>, mut tile: Tile<'a, f32>, next: Option<&Tile<'a, f32>>) {
         let right_operand = |tile: &Tile<'a, f32>| tile.rhs.of_f32(self.depth, tile.out.ncols());
         let (lhs, rhs) = (tile.lhs.of_f32(tile.out.nrows(), self.depth), right_operand(&tile));
+        // A column of results is handed over as one row, which spares making a list of its elements.
+        if let (1, Some(column)) = (rhs.columns, tile.out.as_slice_mut()) {
+            let (lhs, rhs, accumulate) = (rhs.transposed(), lhs.transposed(), self.accumulate);
+            return multiplier.multiply(tpusim_matmul::Product {
+                out: &mut [column],
+                lhs,
+                rhs,
+                accumulate,
+                following: None,
+            });
+        }
         let rows = tile.out.rows_mut().into_iter().map(|row| row.into_slice().expect("the result's rows are dense"));
         multiplier.multiply(tpusim_matmul::Product {
             out: &mut rows.collect::<smallvec::SmallVec<[_; 32]>>(),
