@@ -14,7 +14,7 @@ pub use triangular::{cholesky, lu, triangular_solve};
 
 use crate::elementwise::kernel::vectorized;
 use crate::movement::transpose;
-use crate::{Dims, Element, Error, Result, Tensor};
+use crate::{Dims, Element, Error, Result, Tensor, parallel};
 
 trait Field: ComplexFloat<Real = f64> + Element + LinalgScalar + From<f64> {
     fn real(x: f64) -> Self {
@@ -59,10 +59,6 @@ impl<T: Field> Matrix<T> {
         Matrix { rows: self.columns, columns: self.rows, elements: turned.as_slice().to_vec() }
     }
 
-    fn conjugated(&self) -> Matrix<T> {
-        Matrix::from_fn(self.rows, self.columns, |i, j| self[(i, j)].conj())
-    }
-
     fn row(&self, row: usize) -> &[T] {
         &self.elements[row * self.columns..][..self.columns]
     }
@@ -93,15 +89,30 @@ impl<T> IndexMut<(usize, usize)> for Matrix<T> {
     }
 }
 
+/// Wide vectors take longer to choose than they save on a shorter one.
+const SHORT_ROW: usize = 16;
+
 /// `target -= factor · source`.
+#[inline(always)]
 fn subtract_scaled<T: Field>(target: &mut [T], factor: T, source: &[T]) {
-    vectorized!(for (x, &y) in target.iter_mut().zip(source) {
-        *x = *x - factor * y;
-    });
+    #[inline(always)]
+    fn subtract<T: Field>(target: &mut [T], factor: T, source: &[T]) {
+        for (x, &y) in target.iter_mut().zip(source) {
+            *x = *x - factor * y;
+        }
+    }
+    if target.len() < SHORT_ROW {
+        subtract(target, factor, source)
+    } else {
+        vectorized!(subtract(target, factor, source))
+    }
 }
 
 /// As [`subtract_scaled`] for each term in turn, with fewer passes over `target`.
 fn subtract_all<'a, T: Field + 'a>(target: &mut [T], terms: impl Iterator<Item = (T, &'a [T])>) {
+    if target.len() < SHORT_ROW {
+        return terms.for_each(|(factor, source)| subtract_scaled(target, factor, source));
+    }
     let terms = Vec::from_iter(terms);
     let (groups, rest) = terms.as_chunks::<4>();
     vectorized!(for &[(p, a), (q, b), (r, c), (s, d)] in groups {
@@ -159,6 +170,18 @@ impl Stack<'_> {
         let matrix = |elements: &[T]| Matrix { rows: self.rows, columns: self.columns, elements: elements.to_vec() };
         x.convert(T::DTYPE).as_slice().chunks((self.rows * self.columns).max(1)).map(matrix).collect()
     }
+}
+
+/// Does `work` on the parts of each matrix of `size` rows. Small matrices are shared out; a large one shares out its own work.
+fn for_each_matrix<P: Send>(size: usize, parts: impl Iterator<Item = P>, work: impl Fn(P) + Sync) {
+    const LARGE: usize = 128;
+    const TASK_ELEMENTS: usize = 4096;
+    if size >= LARGE {
+        return parts.for_each(work);
+    }
+    let (mut parts, per_task) = (parts.peekable(), TASK_ELEMENTS.div_ceil((size * size).max(1)));
+    let tasks = std::iter::from_fn(|| parts.peek().is_some().then(|| Vec::from_iter(parts.by_ref().take(per_task))));
+    parallel::for_each(Vec::from_iter(tasks).into_iter(), |task| task.into_iter().for_each(&work));
 }
 
 /// The matrices as a tensor with the type and dimensions of `model`.

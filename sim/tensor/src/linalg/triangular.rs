@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::linalg::general_mat_mul;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::{Field, Matrix, Stack, by_field, stack_like, subtract_all, subtract_scaled, transposed};
+use super::{Field, Matrix, Stack, by_field, for_each_matrix, stack_like, subtract_all, subtract_scaled, transposed};
 use crate::elementwise::kernel::vectorized;
 use crate::parallel::{self, heed_stop};
 use crate::spec::{Transpose, TriangularSolve};
@@ -47,7 +47,8 @@ pub fn cholesky(a: &Tensor, lower: bool) -> Result<Tensor> {
     fn each<T: Field>(a: &Tensor, lower: bool) -> Result<Tensor> {
         let (size, upright) = (Stack::of(a)?.rows, |x: &Tensor| if lower { transposed(x) } else { x.clone() });
         let mut wide = upright(a).convert(T::DTYPE);
-        wide.as_mut_slice::<T>().chunks_mut((size * size).max(1)).for_each(|matrix| make_upper_factor(matrix, size));
+        let matrices = wide.as_mut_slice::<T>().chunks_mut((size * size).max(1));
+        for_each_matrix(size, matrices, |matrix| make_upper_factor(matrix, size));
         Ok(upright(&wide.convert(a.dtype())))
     }
     by_field!(a, each(a, lower))
@@ -63,9 +64,9 @@ fn make_upper_factor<T: Field>(a: &mut [T], size: usize) {
     for i in 0..size {
         heed_stop();
         let (panel, strip) = (i - i % PANEL, i - i % STRIP);
-        if i == panel {
+        if i > 0 && i == panel {
             take_in(a, i..size.min(i + PANEL), 0..i);
-        } else if i == strip {
+        } else if i > 0 && i == strip {
             take_in(a, i..size.min(i + STRIP), panel..i);
         }
         let (done, rest) = a.split_at_mut(i * size);
@@ -87,44 +88,46 @@ pub fn triangular_solve(a: &Tensor, b: &Tensor, form: TriangularSolve) -> Result
         let flip = (form.transpose_a != Transpose::None) == form.left_side;
         let (size, wide) = (Stack::of(a)?.rows, a.convert(T::DTYPE));
         let b = if form.left_side { b.clone() } else { transposed(b) };
+        let columns = Stack::of(&b)?.columns;
         // Conjugating both sides of the equation spares the larger matrix.
-        let conjugate = |x: Matrix<T>| if form.transpose_a == Transpose::Adjoint { x.conjugated() } else { x };
-        let solve = |(a, b): (&[T], Matrix<T>)| {
-            let a = if flip { view_of(a, size, size).reversed_axes() } else { view_of(a, size, size) };
-            conjugate(substitute(a, conjugate(b), form.lower != flip, form.unit_diagonal))
+        let conjugate = |x: &mut [T]| {
+            if form.transpose_a == Transpose::Adjoint {
+                x.iter_mut().for_each(|element| *element = element.conj());
+            }
         };
-        let systems = wide.as_slice().chunks((size * size).max(1)).zip(Stack::of(&b)?.matrices(&b));
-        let x = stack_like(&b, systems.map(solve));
+        let mut x = b.convert(T::DTYPE);
+        let systems =
+            wide.as_slice().chunks((size * size).max(1)).zip(x.as_mut_slice().chunks_mut((size * columns).max(1)));
+        for_each_matrix(size, systems, |(a, x)| {
+            let a = if flip { view_of(a, size, size).reversed_axes() } else { view_of(a, size, size) };
+            conjugate(x);
+            substitute(a, x, form.lower != flip, form.unit_diagonal);
+            conjugate(x);
+        });
+        let x = x.convert(b.dtype());
         Ok(if form.left_side { x } else { transposed(&x) })
     }
     by_field!(a, each(a, b, form))
 }
 
-fn substitute<T: Field>(a: ArrayView2<'_, T>, mut x: Matrix<T>, lower: bool, unit_diagonal: bool) -> Matrix<T> {
-    let size = x.rows;
+fn substitute<T: Field>(a: ArrayView2<'_, T>, x: &mut [T], lower: bool, unit_diagonal: bool) {
+    let (size, columns) = (a.nrows(), x.len() / a.nrows());
     for step in 0..size {
         heed_stop();
         let i = if lower { step } else { size - 1 - step };
         let (in_panel, ahead) = (step % PANEL, PANEL.min(size - step));
-        if in_panel == 0 {
+        if step > 0 && in_panel == 0 {
             let [targets, sources] = if lower { [i..i + ahead, 0..i] } else { [i + 1 - ahead..i + 1, i + 1..size] };
-            subtract_rows(
-                (&mut x.elements, x.columns),
-                [targets.clone(), sources.clone()],
-                0,
-                a.slice(s![targets, sources]),
-            );
+            subtract_rows((x, columns), [targets.clone(), sources.clone()], 0, a.slice(s![targets, sources]));
         }
-        let (above, rest) = x.elements.split_at_mut(i * x.columns);
-        let (row, below) = rest.split_at_mut(x.columns);
-        let (first, solved) =
-            if lower { (i - in_panel, &above[(i - in_panel) * x.columns..]) } else { (i + 1, &*below) };
-        subtract_all(row, (first..first + in_panel).map(|k| a[(i, k)]).zip(solved.chunks(x.columns)));
+        let (above, rest) = x.split_at_mut(i * columns);
+        let (row, below) = rest.split_at_mut(columns);
+        let (first, solved) = if lower { (i - in_panel, &above[(i - in_panel) * columns..]) } else { (i + 1, &*below) };
+        subtract_all(row, (0..in_panel).map(|k| (a[(i, first + k)], &solved[k * columns..][..columns])));
         if !unit_diagonal {
-            x.row_mut(i).iter_mut().for_each(|element| *element = *element / a[(i, i)]);
+            row.iter_mut().for_each(|element| *element = *element / a[(i, i)]);
         }
     }
-    x
 }
 
 /// With partial pivoting: both factors in one matrix, the row that each step swapped in, and the rows' final order.
@@ -134,20 +137,28 @@ pub fn lu(a: &Tensor) -> Result<[Tensor; 3]> {
         let (mut matrices, steps) = (stack.matrices::<T>(a), stack.rows.min(stack.columns));
         let mut pivots = Tensor::zeros(DType::S32, &stack.vectors(steps));
         let mut orders = crate::movement::iota(DType::S32, &stack.vectors(stack.rows), stack.batch.len());
-        for (index, matrix) in matrices.iter_mut().enumerate() {
-            for panel in panels(steps) {
-                for step in panel.clone() {
-                    heed_stop();
-                    let pivot = eliminate(matrix, step, panel.end);
-                    pivots.as_mut_slice()[index * steps + step] = pivot as i32;
-                    orders.as_mut_slice::<i32>()[index * stack.rows..].swap(step, pivot);
-                }
-                catch_up_beside(matrix, panel);
-            }
-        }
+        let lists =
+            pivots.as_mut_slice().chunks_mut(steps.max(1)).zip(orders.as_mut_slice().chunks_mut(stack.rows.max(1)));
+        for_each_matrix(steps, matrices.iter_mut().zip(lists), |(matrix, (pivots, order))| {
+            factorize(matrix, pivots, order)
+        });
         Ok([stack_like(a, matrices), pivots, orders])
     }
     by_field!(a, each(a))
+}
+
+fn factorize<T: Field>(a: &mut Matrix<T>, pivots: &mut [i32], order: &mut [i32]) {
+    for panel in panels(pivots.len()) {
+        for step in panel.clone() {
+            heed_stop();
+            let pivot = eliminate(a, step, panel.end);
+            pivots[step] = pivot as i32;
+            order.swap(step, pivot);
+        }
+        if panel.end < a.columns {
+            catch_up_beside(a, panel);
+        }
+    }
 }
 
 /// Clears column `k` below the diagonal, and says which row it swapped in first. Columns from `end` on are only swapped.
