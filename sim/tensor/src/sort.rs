@@ -35,15 +35,11 @@ impl Key {
         let values = self.values.read(view).convert(wide);
         let (mut picks, lines_per_task) = (vec![0; values.len() / len * k], TASK_ELEMENTS.div_ceil(len));
         parallel::for_each(picks.chunks_mut(lines_per_task * k).enumerate(), |(task, picks)| {
-            let mut entries = Vec::with_capacity(len);
+            let mut entries = Vec::new();
             for (line, picks) in (task * lines_per_task..).zip(picks.chunks_mut(k)) {
                 let ranks = values.as_slice()[line * len..][..len].iter().map(|&bits| self.short_rank(bits, wide));
-                entries.clear();
-                entries.extend(ranks.enumerate().map(|(index, rank)| u64::from(rank) << 32 | index as u64));
-                if k < len {
-                    entries.select_nth_unstable(k);
-                }
-                entries[..k].sort_unstable();
+                least_entries(ranks, k, &mut entries);
+                entries.sort_unstable();
                 picks.iter_mut().zip(&entries).for_each(|(pick, &entry)| *pick = line * len + entry as u32 as usize);
             }
         });
@@ -86,6 +82,20 @@ impl Key {
             ranks.iter_mut().for_each(|rank| *rank = !*rank);
         }
         ranks
+    }
+}
+
+/// Leaves in `entries` the `k` least ranks, each above its index.
+fn least_entries(ranks: impl Iterator<Item = u32>, k: usize, entries: &mut Vec<u64>) {
+    let mut all = ranks.zip(0..).map(|(rank, index): (_, u32)| u64::from(rank) << 32 | u64::from(index));
+    let room = 2 * k + 64;
+    entries.clear();
+    entries.extend(all.by_ref().take(room));
+    while entries.len() > k {
+        let (_, &mut beaten, _) = entries.select_nth_unstable(k);
+        entries.truncate(k);
+        // Soon, few are left that can be among the least.
+        entries.extend(all.by_ref().filter(|&entry| entry < beaten).take(room - k));
     }
 }
 

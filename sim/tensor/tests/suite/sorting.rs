@@ -46,3 +46,14 @@ fn top_k_uses_the_total_order_and_prefers_lower_indices() {
     assert_eq!(sort::top_k(&x, 5, true)[1].to_i64_vec(), [2, 0, 4, 3, 1]);
     assert_eq!(sort::top_k(&x, 2, false)[1].to_i64_vec(), [5, 1]);
 }
+
+#[test]
+fn top_k_of_a_long_line_is_the_start_of_its_sort() {
+    let lines: [fn(i64) -> i64; 3] = [|i| i, |i| -i / 3, |i| i * i % 101];
+    for (line, k) in lines.into_iter().flat_map(|line| [1, 7, 400, 999].map(|k| (line, k))) {
+        let mut expected = Vec::from_iter(0..1000);
+        let x = Tensor::from_i64s(DType::F32, &[1000], &Vec::from_iter((0..1000).map(line)));
+        expected.sort_by_key(|&index| -line(index));
+        assert_eq!(sort::top_k(&x, k, true)[1].to_i64_vec(), expected[..k]);
+    }
+}
