@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::spec::Padding;
 use crate::strided::copy_near;
-use crate::{Tensor, View};
+use crate::{DType, Tensor, View};
 
 /// Where an array's elements come from. It names tensors by their place in a list that comes with it.
 #[derive(Clone, Debug)]
@@ -31,20 +31,24 @@ impl Stream {
         Stream::Joined(parts.map(joined).collect())
     }
 
-    /// A view of tensor 0 within edges of the scalar tensor 1, unless something is cut off or spread out.
+    /// A view of tensor 0 amid copies of the scalar tensor 1, unless something is cut off or spread out unevenly.
     pub fn padded(view: View, padding: &[Padding]) -> Option<Stream> {
         let (dims, mut inner) = (view.dims.clone(), 1);
         let edge = Stream::Viewed { tensor: 1, view: View::dense(&[]).broadcast(&[isize::MAX as usize], &[]) };
         let mut stream = (!view.is_empty()).then_some(Stream::Viewed { tensor: 0, view })?;
         for (&len, pad) in dims.iter().zip(padding).rev() {
-            let (Ok(low), Ok(high), 0) = (usize::try_from(pad.low), usize::try_from(pad.high), pad.interior) else {
-                return None;
+            let (low, high) = (usize::try_from(pad.low).ok()?, usize::try_from(pad.high).ok()?);
+            // Where the edges add up to what lies between two elements, it is as if each element had them.
+            let between = match pad.interior {
+                0 => len,
+                interior if interior == low + high => 1,
+                _ => return None,
             };
             if low + high > 0 {
-                let parts = [(low * inner, edge.clone()), (len * inner, stream), (high * inner, edge.clone())];
+                let parts = [(low * inner, edge.clone()), (between * inner, stream), (high * inner, edge.clone())];
                 stream = Stream::Joined(parts.into_iter().filter(|part| part.0 > 0).collect());
             }
-            inner *= low + len + high;
+            inner *= len / between * (low + between + high);
         }
         Some(stream)
     }
@@ -81,7 +85,13 @@ pub(crate) struct Rows {
 
 impl Rows {
     #[inline(always)]
-    fn nearest(self, index: i32) -> usize {
+    pub(crate) fn new(count: usize, indices: DType) -> Rows {
+        assert!(count > 0);
+        Rows { least: if indices.is_signed() { 0 } else { i32::MIN }, last: count - 1 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn nearest(self, index: i32) -> usize {
         (index.max(self.least) as u32 as usize).min(self.last)
     }
 }
@@ -105,7 +115,7 @@ impl<'a> Cursor<'a> {
             }
             Stream::Picked { rows, row_len } => {
                 let indices = &tensors[1].as_slice()[start / row_len..];
-                let rows = Rows { least: if tensors[1].dtype().is_signed() { 0 } else { i32::MIN }, last: rows - 1 };
+                let rows = Rows::new(rows, tensors[1].dtype());
                 Cursor::Picked { table: tensors[0].bytes(), indices, rows, row_len, done: start % row_len }
             }
         }
@@ -148,12 +158,14 @@ impl<'a> Cursor<'a> {
             }
             Cursor::Picked { table, indices, rows, row_len, done } => {
                 let (table, rows): (&[T], _) = (cast_slice(table), *rows);
-                if *row_len == 1 {
-                    target.iter_mut().zip(*indices).for_each(|(to, &index)| *to = table[rows.nearest(index)]);
-                    *indices = &indices[target.len()..];
-                    return;
-                }
                 while !target.is_empty() {
+                    if *done == 0 && target.len() >= *row_len {
+                        let count = target.len() / *row_len;
+                        let whole = cast_slice_mut(take(&mut target, count * *row_len));
+                        pick_rows(whole, cast_slice(table), indices, rows, *row_len * size_of::<T>());
+                        *indices = &indices[count..];
+                        continue;
+                    }
                     let piece = take(&mut target, *row_len - *done);
                     copy_line(piece, table, rows.nearest(indices[0]) * *row_len + *done, 1);
                     *done += piece.len();
@@ -177,6 +189,24 @@ impl<'a> Cursor<'a> {
                 lines.read(piece);
             }
         }
+    }
+}
+
+/// Fills `target` with whole rows of `row_bytes`. A known length spares short ones a call of `memcpy`.
+fn pick_rows(target: &mut [u8], table: &[u8], indices: &[i32], rows: Rows, row_bytes: usize) {
+    #[inline(always)]
+    fn pick(target: &mut [u8], table: &[u8], indices: &[i32], rows: Rows, row_bytes: usize) {
+        for (row, &index) in target.chunks_exact_mut(row_bytes).zip(indices) {
+            copy_near(row, &table[rows.nearest(index) * row_bytes..][..row_bytes]);
+        }
+    }
+    match row_bytes {
+        8 => pick(target, table, indices, rows, 8),
+        12 => pick(target, table, indices, rows, 12),
+        16 => pick(target, table, indices, rows, 16),
+        32 => pick(target, table, indices, rows, 32),
+        64 => pick(target, table, indices, rows, 64),
+        _ => pick(target, table, indices, rows, row_bytes),
     }
 }
 
@@ -284,10 +314,29 @@ fn copy_line<T: Pod>(target: &mut [T], source: &[T], offset: usize, stride: isiz
     match stride {
         0 => target.fill(source[offset]),
         1 => copy_near(target, &source[offset..][..target.len()]),
+        2.. if target.len() > 8 => copy_spaced(target, &source[offset..], stride as usize),
         _ => {
             for (i, to) in target.iter_mut().enumerate() {
                 *to = source[offset.wrapping_add_signed(i as isize * stride)];
             }
         }
+    }
+}
+
+/// A column of a matrix. With a known stride, the compiler shuffles whole vectors.
+#[inline(never)]
+fn copy_spaced<T: Pod>(target: &mut [T], source: &[T], stride: usize) {
+    #[inline(always)]
+    fn copy<T: Pod>(target: &mut [T], source: &[T], stride: usize) {
+        target.iter_mut().zip(source.chunks_exact(stride)).for_each(|(to, row)| *to = row[0]);
+    }
+    // The last row may be cut short.
+    let Some((last, target)) = target.split_last_mut() else { return };
+    *last = source[target.len() * stride];
+    match stride {
+        2 => copy(target, source, 2),
+        3 => copy(target, source, 3),
+        4 => copy(target, source, 4),
+        _ => copy(target, source, stride),
     }
 }

@@ -139,3 +139,76 @@ fn a_gather_clamps_each_kind_of_index_and_a_scatter_drops_it() {
         assert_eq!(results[1].as_slice::<f32>(), [61.0, 2.0, 183.0, 4.0]);
     }
 }
+
+fn counted(dtype: DType, dims: &[usize], number: impl Fn(i64) -> i64) -> Tensor {
+    Tensor::from_i64s(dtype, dims, &Vec::from_iter((0..).map(number).take(dims.iter().product())))
+}
+
+#[test]
+fn a_gather_clamps_each_of_several_indices_by_itself() {
+    let text = "ENTRY main {
+        table = TABLE[5,7,3] parameter(0)  i = INDEX[40,30,1] parameter(1)  j = INDEX[40,30,1] parameter(2)
+        given = INDEX[2,1200] parameter(3)
+        pairs = INDEX[40,30,2] concatenate(add(i, i), j), dimensions={2}
+        rows = TABLE[40,30,3] gather(table, pairs), offset_dims={2}, collapsed_slice_dims={0,1}, start_index_map={1,0},
+            index_vector_dim=2, slice_sizes={1,1,3}
+        elements = TABLE[1200] gather(table, given), offset_dims={}, collapsed_slice_dims={0,1,2}, start_index_map={0,2},
+            index_vector_dim=0, slice_sizes={1,1,1}
+        tall = TABLE[1200,2,3] gather(table, given), offset_dims={1,2}, collapsed_slice_dims={0}, start_index_map={0,1},
+            index_vector_dim=0, slice_sizes={1,2,3}
+        ROOT all = tuple(rows, elements, add(elements, elements), tall)
+    }";
+    for (table, index) in [(DType::F32, DType::S32), (DType::Bf16, DType::U32), (DType::S64, DType::S32)] {
+        let indices = |dims: &[usize], period: i64| counted(index, dims, |i| i * i % period - 2);
+        let arguments = [
+            counted(table, &[5, 7, 3], |i| i),
+            indices(&[40, 30, 1], 7),
+            indices(&[40, 30, 1], 11),
+            indices(&[2, 1200], 13),
+        ];
+        let text = text.replace("TABLE", &table.to_string()).replace("INDEX", &index.to_string());
+        assert_planning_changes_nothing(&text, &arguments);
+    }
+}
+
+#[test]
+fn a_gather_along_an_axis_stays_in_its_own_row() {
+    let text = "ENTRY main {
+        table = f32[20,9] parameter(0)  at = s32[20,60,1] parameter(1)
+        ROOT picked = f32[20,60] gather(table, at), offset_dims={}, collapsed_slice_dims={1}, start_index_map={1},
+            operand_batching_dims={0}, start_indices_batching_dims={0}, index_vector_dim=2, slice_sizes={1,1}
+    }";
+    let arguments = [counted(DType::F32, &[20, 9], |i| i), counted(DType::S32, &[20, 60, 1], |i| i % 12 - 1)];
+    let expected = counted(DType::F32, &[20, 60], |i| i / 60 * 9 + (i % 12 - 1).clamp(0, 8));
+    assert_eq!(assert_planning_changes_nothing(text, &arguments), Value::Array(expected));
+}
+
+#[test]
+fn arrays_are_interleaved_and_taken_apart() {
+    let text = "ENTRY main {
+        x = f32[3,20,16] parameter(0)  zero = f32[] constant(0)
+        even = f32[3,40,16] pad(x, zero), padding=0_0x0_1_1x0_0
+        odd = f32[3,40,16] pad(negate(x), zero), padding=0_0x1_0_1x0_0
+        framed = f32[5,60,16] pad(x, f32[] constant(7)), padding=1_1x1_1_2x0_0
+        second = f32[3,20,8] slice(x), slice={[0:3], [0:20], [1:16:2]}
+        third = f32[3,20,1] slice(x), slice={[0:3], [0:20], [15:16]}
+        ROOT all = tuple(add(even, odd), framed, negate(second), third)
+    }";
+    assert_planning_changes_nothing(text, &[counted(DType::F32, &[3, 20, 16], |i| i)]);
+}
+
+#[test]
+fn only_work_that_is_the_same_is_shared() {
+    let text = "ENTRY main {
+        x = f32[300] parameter(0)
+        hundredth = f32[300] broadcast(f32[] constant(0.01)), dimensions={}
+        again = f32[300] broadcast(f32[] constant(0.01)), dimensions={}
+        other = f32[300] broadcast(f32[] constant(0.02)), dimensions={}
+        zero = f32[300] broadcast(f32[] constant(0)), dimensions={}
+        negative_zero = f32[300] broadcast(f32[] constant(-0)), dimensions={}
+        a = exponential(multiply(x, hundredth))  b = exponential(multiply(x, again))  c = exponential(multiply(x, other))
+        d = divide(x, zero)  e = divide(x, negative_zero)
+        ROOT all = tuple(a, b, add(a, c), add(b, c), d, e, f32[] constant(1), f32[1] constant({1}))
+    }";
+    assert_planning_changes_nothing(text, &[counted(DType::F32, &[300], |i| i + 1)]);
+}

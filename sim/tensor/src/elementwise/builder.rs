@@ -4,16 +4,16 @@ use smallvec::{SmallVec, smallvec};
 
 use super::kernel::Kernel;
 use super::program::{Access, Input, Operand, Place, Program, Step};
-use super::{Op, binary, convert};
+use super::{Op, binary, convert, pick};
 use crate::spec::BinaryOp;
 use crate::{DType, Result, Stream, Tensor, View};
 
 /// A value of the expression. It is held in the wide form of its type, rounded to that type.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Term {
     node: usize,
     dtype: DType,
-    /// The node that has it as it is stored, if it is an input.
+    /// The node that has it as it is stored, if it comes straight from an input.
     stored: Option<usize>,
 }
 
@@ -64,17 +64,33 @@ impl Builder {
         self.load(dtype, Access::Streamed { stream: Box::new(stream), register: 0 }, tensors)
     }
 
+    /// Those of the next tensor's first `len` elements that the `s32` or `u32` `indices` name. One beyond is moved back in.
+    pub fn picked(&mut self, dtype: DType, len: usize, indices: Term) -> Term {
+        // To the program, the table is one large element that stands for all.
+        let table = self.add_input(len * dtype.size(), Access::Uniform(0), 1);
+        let stored = self.push(pick::kernel(dtype, indices.dtype), &[table, indices.node], dtype);
+        self.widened(stored, dtype)
+    }
+
     /// One element, repeated.
     pub fn constant(&mut self, element: &Tensor) -> Term {
         self.load(element.dtype(), Access::Constant(element.clone()), 0)
     }
 
     fn load(&mut self, dtype: DType, access: Access, tensors: usize) -> Term {
-        let (size, is_uniform) = (dtype.size(), matches!(access, Access::Constant(_) | Access::Uniform(_)));
+        let stored = self.add_input(dtype.size(), access, tensors);
+        self.widened(stored, dtype)
+    }
+
+    fn add_input(&mut self, size: usize, access: Access, tensors: usize) -> usize {
+        let is_uniform = matches!(access, Access::Constant(_) | Access::Uniform(_));
         self.nodes.push(Node { source: Source::Input(self.inputs.len()), size, is_uniform });
         self.inputs.push(Input { size, tensor: self.tensors, access });
         self.tensors += tensors;
-        let stored = self.nodes.len() - 1;
+        self.nodes.len() - 1
+    }
+
+    fn widened(&mut self, stored: usize, dtype: DType) -> Term {
         Term { node: self.then(stored, convert::widen(dtype), dtype.wide()), dtype, stored: Some(stored) }
     }
 
@@ -158,7 +174,8 @@ impl Builder {
             }
         }
         let (steps, registers) = self.assign_registers(places, &last_use);
-        let widest = self.nodes.iter().map(|node| node.size).max().unwrap_or(1);
+        let may_take_register = |node: &&Node| !(node.is_uniform && matches!(node.source, Source::Input(_)));
+        let widest = self.nodes.iter().filter(may_take_register).map(|node| node.size).max().unwrap_or(1);
         Program::new(self.inputs, steps, results.iter().map(|term| term.dtype).collect(), registers, widest)
     }
 

@@ -7,6 +7,7 @@ mod complex;
 pub(crate) mod convert;
 pub(crate) mod kernel;
 pub(crate) mod math;
+mod pick;
 mod program;
 mod unary;
 

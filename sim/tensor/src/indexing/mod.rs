@@ -91,9 +91,7 @@ impl Origins for Located<'_> {
     }
 
     fn start_rows_of(&self, len: usize) -> bool {
-        let Windows { operand_starts, components, .. } = self.windows;
-        let moves = components.iter().filter(|component| component.last > 0).map(|component| component.stride);
-        moves.chain(operand_starts.merged().iter().map(|run| run.1 as usize)).all(|stride| stride % len == 0)
+        self.windows.start_rows_of(len)
     }
 }
 

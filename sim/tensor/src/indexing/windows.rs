@@ -102,13 +102,21 @@ impl Windows {
         }
     }
 
-    /// The gather as a stream, if it picks whole rows of an operand of `len` elements and lays them side by side.
+    /// The length of a window, if its elements are neighbours both in the operand and in the packed array.
+    pub fn dense_len(&self) -> Option<usize> {
+        (self.in_operand.is_contiguous() && self.in_packed.is_contiguous()).then(|| self.in_packed.len())
+    }
+
+    /// Whether each window starts at a multiple of `len` in the operand.
+    pub fn start_rows_of(&self, len: usize) -> bool {
+        let moves = self.components.iter().filter(|component| component.last > 0).map(|component| component.stride);
+        moves.chain(self.operand_starts.merged().iter().map(|run| run.1 as usize)).all(|stride| stride % len == 0)
+    }
+
+    /// The gather as a stream, if its indices name whole rows of an operand of `len` elements, which it lays side by side.
     pub fn as_picked_rows(&self, len: usize) -> Option<Stream> {
-        let (&[Component { last, stride }], row_len) = (&self.components[..], self.in_packed.len()) else {
-            return None;
-        };
+        let (&[Component { last, stride }], row_len) = (&self.components[..], self.dense_len()?) else { return None };
         let has_batch = self.operand_starts.merged().iter().any(|run| run.1 != 0);
-        let is_dense = self.in_operand.is_contiguous() && self.in_packed.is_contiguous();
-        (is_dense && !has_batch && stride == row_len && len > 0).then_some(Stream::Picked { rows: last + 1, row_len })
+        (!has_batch && stride == row_len && len > 0).then_some(Stream::Picked { rows: last + 1, row_len })
     }
 }

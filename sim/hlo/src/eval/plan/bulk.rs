@@ -4,7 +4,6 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 use tpusim_native::MOST_ELEMENTS;
 use tpusim_tensor::combine::Combiner;
-use tpusim_tensor::indexing::Windows;
 use tpusim_tensor::{DType, Dims, Stream, View, movement};
 
 use super::Site;
@@ -44,6 +43,11 @@ impl<'a> Graph<'a> {
     fn stream(&mut self, site: Site, operands: &[NodeId], shapes: &[&ArrayShape]) -> Option<NodeId> {
         let instruction = self.instruction(site);
         let result = static_array(&instruction.shape).filter(|result| result.elements() > MOST_ELEMENTS)?;
+        if let (Op::Gather(dims), &[table, indices]) = (&instruction.op, shapes) {
+            // Like a small slice, a small gather must not keep its operand from being updated in place.
+            let is_worth_it = result.elements() >= table.elements() / 8 && table.dtype == result.dtype;
+            return is_worth_it.then(|| self.picked_rows(site, dims, [operands[0], operands[1]], [table, indices]))?;
+        }
         let has_one_type = shapes.iter().all(|shape| shape.dtype == result.dtype);
         let (mut sources, mut views) = (Vec::new(), Vec::new());
         for (&operand, shape) in operands.iter().zip(shapes) {
@@ -63,18 +67,12 @@ impl<'a> Graph<'a> {
                 (sources[place], views[place]) = (source, view);
             }
         }
-        let (stream, sources) = match &instruction.op {
-            Op::Concatenate { dimension } if has_one_type => (Stream::concatenated(views, *dimension), &sources[..]),
-            Op::Pad(padding) if has_one_type => (Stream::padded(views.remove(0), padding)?, &sources[..]),
-            // Like a small slice, a small gather must not keep its operand from being updated in place.
-            Op::Gather(dims) if result.elements() >= shapes[0].elements() / 8 => {
-                let windows = Windows::of_gather(&shapes[0].dims, &shapes[1].dims, dims);
-                let is_plain = shapes[0].dtype == result.dtype && matches!(shapes[1].dtype, DType::S32 | DType::U32);
-                (windows.as_picked_rows(shapes[0].elements()).filter(|_| is_plain)?, operands)
-            }
+        let stream = match &instruction.op {
+            Op::Concatenate { dimension } if has_one_type => Stream::concatenated(views, *dimension),
+            Op::Pad(padding) if has_one_type => Stream::padded(views.remove(0), padding)?,
             _ => return None,
         };
-        (!stream.is_choppy()).then(|| self.push(Kind::Stream(stream), sources, site))
+        (!stream.is_choppy()).then(|| self.push(Kind::Stream(stream), &sources, site))
     }
 
     /// The source of a slice that would be copied at once, and its view of that.

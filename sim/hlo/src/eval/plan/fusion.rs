@@ -5,7 +5,7 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
-use tpusim_tensor::View;
+use tpusim_tensor::{Stream, View};
 
 use super::graph::{Graph, Kind, NodeId};
 
@@ -66,19 +66,23 @@ pub(super) fn fuse(graph: &Graph<'_>) -> Fusion {
         for (position, &operand) in node.operands.iter().enumerate() {
             match node.kind {
                 Kind::Dot { .. } => readers[graph.viewed(operand).0].add_other(root.index()),
-                Kind::Elementwise(_) | Kind::Reduce { .. }
-                    if position == 0 || matches!(node.kind, Kind::Elementwise(_)) =>
-                {
-                    match strided(graph, operand) {
-                        (source, None) => readers[source].add_loop(root),
-                        (source, Some(_)) => readers[source].add_other(root.index()),
-                    }
-                }
+                _ if reads_in_order(&node.kind, position) => match strided(graph, operand) {
+                    (source, None) => readers[source].add_loop(root),
+                    (source, Some(_)) => readers[source].add_other(root.index()),
+                },
                 _ => readers[operand].add_other(root.index()),
             }
         }
     }
     fusion
+}
+
+/// Whether a node's loop takes one element of that operand at each step.
+fn reads_in_order(kind: &Kind<'_>, position: usize) -> bool {
+    matches!(
+        (kind, position),
+        (Kind::Elementwise(_), _) | (Kind::Reduce { .. }, 0) | (Kind::Stream(Stream::Picked { row_len: 1, .. }), 1)
+    )
 }
 
 impl Fusion {

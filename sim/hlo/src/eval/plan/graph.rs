@@ -100,6 +100,7 @@ impl<'a> Graph<'a> {
             graph.results.extend(live_after(id).then_some((id, node)));
         }
         graph.swap_transposed_products();
+        graph.share_repeats();
         graph
     }
 
@@ -304,7 +305,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn view(&mut self, source: NodeId, view: View, site: Site) -> NodeId {
+    pub(super) fn view(&mut self, source: NodeId, view: View, site: Site) -> NodeId {
         if let Kind::Constant(Value::Array(tensor)) = &self.nodes[source].kind
             && view.len() <= MAX_EXPANDED_ELEMENTS
         {
@@ -314,7 +315,7 @@ impl<'a> Graph<'a> {
         self.nodes.push(Node { kind: Kind::View(view), operands: SmallVec::from_slice(&[source]), array, site })
     }
 
-    fn constant(&mut self, tensor: Tensor, site: Site) -> NodeId {
+    pub(super) fn constant(&mut self, tensor: Tensor, site: Site) -> NodeId {
         let array = Some((tensor.dtype(), tensor.len()));
         self.nodes.push(Node { kind: Kind::Constant(Value::Array(tensor)), operands: SmallVec::new(), array, site })
     }

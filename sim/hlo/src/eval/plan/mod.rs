@@ -7,9 +7,11 @@
 
 mod bulk;
 mod fusion;
+mod gathers;
 mod graph;
 mod hot_loop;
 mod native;
+mod repeats;
 mod schedule;
 mod steps;
 

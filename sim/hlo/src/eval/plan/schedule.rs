@@ -1,11 +1,13 @@
 //! From the graph to steps: what each computes, where that is stored, and when it is freed.
 
+use std::collections::hash_map::Entry;
+
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tpusim_tensor::elementwise::{self, Builder, Term};
 use tpusim_tensor::product::PlainDot;
-use tpusim_tensor::{DType, View};
+use tpusim_tensor::{DType, Stream, View};
 
 use super::Site;
 use super::fusion::{FusedLoop, Fusion, fuse, strided};
@@ -96,11 +98,14 @@ struct LoopWriter<'a> {
     builder: Builder,
     inputs: SmallVec<[NodeId; 4]>,
     terms: FxHashMap<(NodeId, Option<&'a View>), Term>,
+    /// What several members compute is computed once.
+    applied: FxHashMap<(elementwise::Op, SmallVec<[Term; 3]>, DType), Term>,
 }
 
 impl<'a> LoopWriter<'a> {
     fn new(graph: &'a Graph<'a>) -> LoopWriter<'a> {
-        LoopWriter { graph, builder: Builder::default(), inputs: SmallVec::new(), terms: FxHashMap::default() }
+        let (terms, applied) = Default::default();
+        LoopWriter { graph, builder: Builder::default(), inputs: SmallVec::new(), terms, applied }
     }
 
     fn dtype(&self, id: NodeId) -> DType {
@@ -149,7 +154,15 @@ impl<'a> LoopWriter<'a> {
             let term = match &node.kind {
                 Kind::Elementwise(op) => {
                     let operands: SmallVec<[Term; 3]> = node.operands.iter().map(|&it| self.read(it)).collect();
-                    self.builder.apply(*op, &operands, dtype)?
+                    match self.applied.entry((*op, operands.clone(), dtype)) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => *new.insert(self.builder.apply(*op, &operands, dtype)?),
+                    }
+                }
+                &Kind::Stream(Stream::Picked { rows, row_len: 1 }) => {
+                    let indices = self.read(node.operands[1]);
+                    self.inputs.push(node.operands[0]);
+                    self.builder.picked(dtype, rows, indices)
                 }
                 Kind::Stream(stream) => {
                     self.inputs.extend_from_slice(&node.operands);
