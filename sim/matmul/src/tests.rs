@@ -96,3 +96,15 @@ fn an_announced_operand_changes_no_result() {
         }
     }
 }
+
+#[test]
+fn a_nan_stays_in_its_own_row_and_column() {
+    let (ones, mut values) = ([1.0; 21], [1.0; 21 * 21]);
+    values[5 * 21] = f32::NAN;
+    for (layout, spoilt) in [([21, 1], 0), ([1, 21], 5)] {
+        let rhs = Matrix { values: &values, rows: 21, columns: 21, row_stride: layout[0], column_stride: layout[1] };
+        let (lhs, mut out) = (matrix(&ones, 1, 21, Layout::Dense), [0.0; 21]);
+        Multiplier::default().multiply(Product { out: &mut [&mut out], lhs, rhs, accumulate: false, following: None });
+        assert!(out.iter().enumerate().all(|(at, sum)| if at == spoilt { sum.is_nan() } else { *sum == 21.0 }));
+    }
+}

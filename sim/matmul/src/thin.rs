@@ -36,11 +36,11 @@ fn vector_times_matrix<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sum
             _ => {}
         }
         // Each quarter is read from end to end, which the CPU foresees. It would not foresee four neighbours.
-        let quarter = sums.len() / 4;
+        let (quarter, tail) = (sums.len() / 4, tail_of(simd, vector));
+        let from = |column: usize| &columns.values[column * columns.row_stride..];
         for first in 0..quarter {
             let [a, b, c, d] = [first, first + quarter, first + 2 * quarter, first + 3 * quarter];
-            [sums[a], sums[b], sums[c], sums[d]] =
-                four_dots(simd, vector, [columns.row(a), columns.row(b), columns.row(c), columns.row(d)]);
+            [sums[a], sums[b], sums[c], sums[d]] = four_dots(simd, vector, tail, [from(a), from(b), from(c), from(d)]);
         }
         for (column, sum) in sums.iter_mut().enumerate().skip(4 * quarter) {
             *sum = dot(simd, vector, columns.row(column));
@@ -82,13 +82,16 @@ fn add_narrow_rows<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &
             let (groups, rest) = factors.as_chunks::<4>();
             for (group, factors) in groups.iter().enumerate() {
                 for (offset, total) in totals.iter_mut().enumerate() {
-                    let row = simd.partial_load_f32s(block.row(4 * group + offset));
+                    let row = load(simd, &block.values[(4 * group + offset) * block.row_stride..]);
                     *total = simd.mul_add_e_f32s(simd.splat_f32s(factors[offset]), row, *total);
                 }
             }
             for (&factor, row) in rest.iter().zip(4 * groups.len()..) {
-                totals[0] =
-                    simd.mul_add_e_f32s(simd.splat_f32s(factor), simd.partial_load_f32s(block.row(row)), totals[0]);
+                totals[0] = simd.mul_add_e_f32s(
+                    simd.splat_f32s(factor),
+                    load(simd, &block.values[row * block.row_stride..]),
+                    totals[0],
+                );
             }
             let total = simd.add_f32s(simd.add_f32s(totals[0], totals[1]), simd.add_f32s(totals[2], totals[3]));
             simd.partial_store_f32s(sums, simd.add_f32s(simd.partial_load_f32s(sums), total));
@@ -96,9 +99,25 @@ fn add_narrow_rows<S: Simd>(simd: S, vector: &[f32], matrix: Matrix<'_>, sums: &
     }
 }
 
-/// They share each load of `vector`.
+/// A whole vector, whatever follows the elements that are wanted. Only at an operand's end does it take the slow way.
 #[inline(always)]
-fn four_dots<S: Simd>(simd: S, vector: &[f32], others: [&[f32]; 4]) -> [f32; 4] {
+fn load<S: Simd>(simd: S, values: &[f32]) -> S::f32s {
+    match S::as_simd_f32s(values).0.first() {
+        Some(&vector) => vector,
+        None => simd.partial_load_f32s(values),
+    }
+}
+
+/// The elements of a vector after its last whole group of lanes, and a mask that is set in as many lanes.
+#[inline(always)]
+fn tail_of<S: Simd>(simd: S, vector: &[f32]) -> [S::f32s; 2] {
+    let rest = S::as_simd_f32s(vector).1;
+    [simd.partial_load_f32s(rest), simd.partial_load_f32s(&[f32::from_bits(u32::MAX); 16][..rest.len()])]
+}
+
+/// They share each load of `vector`. The `others` may go on beyond its length.
+#[inline(always)]
+fn four_dots<S: Simd>(simd: S, vector: &[f32], [last, mask]: [S::f32s; 2], others: [&[f32]; 4]) -> [f32; 4] {
     let (whole, rest) = S::as_simd_f32s(vector);
     let (mut sums, mut totals, mut rows) = ([simd.splat_f32s(0.0); 4], [0.0; 4], [whole; 4]);
     for (row, other) in rows.iter_mut().zip(others) {
@@ -109,10 +128,14 @@ fn four_dots<S: Simd>(simd: S, vector: &[f32], others: [&[f32]; 4]) -> [f32; 4] 
             *sum = simd.mul_add_e_f32s(factor, row[index], *sum);
         }
     }
-    let (last, done) = (simd.partial_load_f32s(rest), vector.len() - rest.len());
-    for ((total, sum), other) in totals.iter_mut().zip(sums).zip(others) {
-        *total =
-            simd.reduce_sum_f32s(simd.mul_add_e_f32s(last, simd.partial_load_f32s(&other[done..][..rest.len()]), sum));
+    if !rest.is_empty() {
+        for (sum, other) in sums.iter_mut().zip(others) {
+            let tail = simd.and_f32s(mask, load(simd, &other[vector.len() - rest.len()..]));
+            *sum = simd.mul_add_e_f32s(last, tail, *sum);
+        }
+    }
+    for (total, sum) in totals.iter_mut().zip(sums) {
+        *total = simd.reduce_sum_f32s(sum);
     }
     totals
 }
