@@ -1,9 +1,12 @@
 //! The general dot product, as a batch of matrix multiplications.
 
-use super::accumulator;
 use super::matmul::{Matrix, Product, TASK_WORK};
+use super::{accumulator, tiny};
 use crate::spec::DotDims;
 use crate::{DType, Dims, Tensor, View, parallel};
+
+/// Starting on a matrix takes about as long as this many multiplications in a large one.
+const WORK_OF_A_CALL: usize = 1024;
 
 /// An operand of a product. Transposes and slices cost nothing as part of the view.
 #[derive(Clone, Copy)]
@@ -40,8 +43,10 @@ impl Matrices {
         Matrices { tensor, batch, free: free_dims, free_stride: depth, depth_stride: 1 }
     }
 
-    fn bytes_from(&self, offset: usize) -> &[u8] {
-        &self.tensor.bytes()[offset * self.tensor.dtype().size()..]
+    /// The matrices from number `first` on.
+    fn bytes_from(&self, first: usize) -> impl Iterator<Item = &[u8]> {
+        let (bytes, size) = (self.tensor.bytes(), self.tensor.dtype().size());
+        self.batch.offsets_from(first).map(move |offset| &bytes[offset * size..])
     }
 }
 
@@ -130,13 +135,17 @@ pub fn dot(lhs: Factor<'_>, rhs: Factor<'_>, dims: &DotDims, dtype: DType) -> Te
     let mut out = Tensor::blank(wide, &out_dims);
     let (matrix_bytes, work) = (rows * columns * wide.size(), rows * columns * depth);
     // A few large matrices share the threads among their tiles instead.
-    let per_task = if work >= 64 * TASK_WORK { a.batch.len() } else { TASK_WORK.div_ceil(work) };
+    let per_task = if work >= 64 * TASK_WORK { a.batch.len() } else { TASK_WORK.div_ceil(work + WORK_OF_A_CALL) };
+    let tiny_loop = tiny::loop_for(&product);
     parallel::for_each(out.bytes_mut().chunks_mut(per_task * matrix_bytes).enumerate(), |(task, out)| {
-        let offsets = a.batch.offsets_from(task * per_task).zip(b.batch.offsets_from(task * per_task));
-        for (out, (left, right)) in out.chunks_mut(matrix_bytes).zip(offsets) {
-            let lhs = Matrix { bytes: a.bytes_from(left), row_stride: a.free_stride, column_stride: a.depth_stride };
-            let rhs = Matrix { bytes: b.bytes_from(right), row_stride: b.depth_stride, column_stride: b.free_stride };
-            product.run(out, lhs, rhs);
+        let operands = a.bytes_from(task * per_task).zip(b.bytes_from(task * per_task));
+        for (out, (left, right)) in out.chunks_mut(matrix_bytes).zip(operands) {
+            let lhs = Matrix { bytes: left, row_stride: a.free_stride, column_stride: a.depth_stride };
+            let rhs = Matrix { bytes: right, row_stride: b.depth_stride, column_stride: b.free_stride };
+            match tiny_loop {
+                Some(multiply) => multiply(out, lhs, rhs),
+                None => product.run(out, lhs, rhs),
+            }
         }
     });
     if wide == dtype { out } else { out.convert(exact).convert(dtype) }

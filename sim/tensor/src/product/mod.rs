@@ -5,6 +5,7 @@ mod dot;
 mod matmul;
 mod patches;
 mod ragged;
+mod tiny;
 
 pub use convolution::convolution;
 pub use dot::{Factor, PlainDot, dot};
