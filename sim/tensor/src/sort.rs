@@ -35,10 +35,10 @@ impl Key {
         let values = self.values.read(view).convert(wide);
         let (mut picks, lines_per_task) = (vec![0; values.len() / len * k], TASK_ELEMENTS.div_ceil(len));
         parallel::for_each(picks.chunks_mut(lines_per_task * k).enumerate(), |(task, picks)| {
-            let mut entries = Vec::new();
+            let (mut ranks, mut entries) = (Vec::new(), Vec::new());
             for (line, picks) in (task * lines_per_task..).zip(picks.chunks_mut(k)) {
-                let ranks = values.as_slice()[line * len..][..len].iter().map(|&bits| self.short_rank(bits, wide));
-                least_entries(ranks, k, &mut entries);
+                self.short_ranks(&values.as_slice()[line * len..][..len], wide, &mut ranks);
+                least_entries(&ranks, k, &mut entries);
                 entries.sort_unstable();
                 picks.iter_mut().zip(&entries).for_each(|(pick, &entry)| *pick = line * len + entry as u32 as usize);
             }
@@ -46,17 +46,19 @@ impl Key {
         picks
     }
 
-    #[inline]
-    fn short_rank(&self, bits: u32, dtype: DType) -> u32 {
+    /// As [`Key::ranks`], for the bits of 32-bit elements.
+    fn short_ranks(&self, line: &[u32], dtype: DType, ranks: &mut Vec<u32>) {
         const SIGN: u32 = 1 << 31;
-        let rank = match (dtype, f32::from_bits(bits)) {
-            (DType::F32, x) if self.order != FloatOrder::Total && x.is_nan() => u32::MAX,
-            (DType::F32, 0.0) if self.order != FloatOrder::Total => SIGN,
-            (DType::F32, _) => bits ^ ((bits as i32 >> 31) as u32 | SIGN),
-            (DType::S32, _) => bits ^ SIGN,
-            _ => bits,
-        };
-        if self.descending { !rank } else { rank }
+        let total = |bits: u32| bits ^ ((bits as i32 >> 31) as u32 | SIGN);
+        let weak = |x: f32| if x.is_nan() { u32::MAX } else { total((x + 0.0).to_bits()) };
+        let (line, flip) = (line.iter().copied(), if self.descending { u32::MAX } else { 0 });
+        ranks.clear();
+        match dtype {
+            DType::F32 if self.order == FloatOrder::Total => ranks.extend(line.map(|bits| total(bits) ^ flip)),
+            DType::F32 => ranks.extend(line.map(|bits| weak(f32::from_bits(bits)) ^ flip)),
+            DType::S32 => ranks.extend(line.map(|bits| bits ^ SIGN ^ flip)),
+            _ => ranks.extend(line.map(|bits| bits ^ flip)),
+        }
     }
 
     /// Integers that rise in the key's order, for the elements of `view`.
@@ -86,16 +88,28 @@ impl Key {
 }
 
 /// Leaves in `entries` the `k` least ranks, each above its index.
-fn least_entries(ranks: impl Iterator<Item = u32>, k: usize, entries: &mut Vec<u64>) {
-    let mut all = ranks.zip(0..).map(|(rank, index): (_, u32)| u64::from(rank) << 32 | u64::from(index));
-    let room = 2 * k + 64;
-    entries.clear();
-    entries.extend(all.by_ref().take(room));
-    while entries.len() > k {
-        let (_, &mut beaten, _) = entries.select_nth_unstable(k);
+fn least_entries(ranks: &[u32], k: usize, entries: &mut Vec<u64>) {
+    const GROUP: usize = 32;
+    let keep_least = |entries: &mut Vec<u64>| {
+        let beaten = entries.select_nth_unstable(k).1;
+        let rank = (*beaten >> 32) as u32;
         entries.truncate(k);
-        // Soon, few are left that can be among the least.
-        entries.extend(all.by_ref().filter(|&entry| entry < beaten).take(room - k));
+        rank
+    };
+    entries.clear();
+    // Soon, most groups have no rank that can be among the least.
+    let mut worst = u32::MAX;
+    for (group, first) in ranks.chunks(GROUP).zip((0_u64..).step_by(GROUP)) {
+        if group.iter().fold(false, |any, &rank| any | (rank <= worst)) {
+            let hopeful = group.iter().zip(first..).filter(|&(&rank, _)| rank <= worst);
+            entries.extend(hopeful.map(|(&rank, index)| u64::from(rank) << 32 | index));
+        }
+        if entries.len() > 2 * k + GROUP {
+            worst = keep_least(entries);
+        }
+    }
+    if entries.len() > k {
+        keep_least(entries);
     }
 }
 
