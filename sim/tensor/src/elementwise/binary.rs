@@ -27,6 +27,17 @@ pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
                 redo_nans(out, [inputs[0], inputs[1]], f32::powf);
             })
         },
+        (DType::F32, Remainder) => |out: &mut [u8], inputs: &Inputs<'_>, _| {
+            vectorized!({
+                zip2(
+                    out,
+                    inputs,
+                    #[inline(always)]
+                    |x, y| math::ordinary_remainder(x, y),
+                );
+                redo_nans(out, [inputs[0], inputs[1]], |x, y| x % y);
+            })
+        },
         (DType::F32, _) => float32(op)?,
         (DType::F64, _) => float64(op)?,
         (DType::Pred, And | Minimum | Multiply) => each!(wide |a, b: u8| a & b),
@@ -120,9 +131,7 @@ integer_loops!(unsigned64, u64, u128, math::wrapping_power, u64::wrapping_div);
 /// next integer.
 #[inline(always)]
 fn quotient<T: Into<f64>>(a: T, b: T) -> u32 {
-    /// Adding it moves a whole number into the lowest bits.
-    const SHIFT: f64 = (3_u64 << 51) as f64;
-    ((a.into() / b.into()).trunc() + SHIFT).to_bits() as u32
+    math::whole_part_bits(a.into() / b.into())
 }
 
 macro_rules! complex_loops {

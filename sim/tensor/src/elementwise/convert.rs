@@ -7,6 +7,7 @@ use num_complex::{Complex, Complex32, Complex64};
 use num_traits::{AsPrimitive, Zero};
 
 use super::kernel::{Kernel, Loop, each};
+use super::math::whole_part_bits;
 use crate::DType;
 use crate::minifloat::Format;
 
@@ -103,6 +104,9 @@ pub(crate) fn cast(from: DType, to: DType) -> Option<Kernel> {
         DType::Pred if target == DType::F32 => each!(wide |x: u8| f32::from(x)),
         DType::Pred if matches!(target, DType::U32 | DType::S32) => each!(wide |x: u8| u32::from(x)),
         DType::S32 if target == DType::F32 => each!(wide |x: i32| x as f32),
+        DType::F32 if to == DType::S32 => each!(wide |x: f32| {
+            if x.is_nan() { 0 } else { whole_part_bits(f64::from(x).clamp(i32::MIN.into(), i32::MAX.into())) }
+        }),
         DType::U64 | DType::S64 if matches!(target, DType::U32 | DType::S32) => each!(wide |x: u64| x as u32),
         DType::Pred => cast_real::<u8>(to),
         DType::S32 => cast_real::<i32>(to),

@@ -28,6 +28,22 @@ pub(crate) fn sign<T: Float>(x: T) -> T {
     if x.is_zero() { x } else { x.signum() }
 }
 
+/// The lowest 32 bits of `x` without its fraction. Unlike `as`, this is done in vectors.
+#[inline(always)]
+pub(crate) fn whole_part_bits(x: f64) -> u32 {
+    /// Adding it moves a whole number into the lowest bits.
+    const SHIFT: f64 = (3_u64 << 51) as f64;
+    (x.trunc() + SHIFT).to_bits() as u32
+}
+
+/// Exactly `x % y`, or else NaN. Below the limit, `f64` rounds no quotient up to a whole number, and holds each product.
+#[inline(always)]
+pub(crate) fn ordinary_remainder(x: f32, y: f32) -> f32 {
+    const LIMIT: f64 = (1 << 27) as f64;
+    let times = (f64::from(x) / f64::from(y)).trunc();
+    if times.abs() < LIMIT { ((f64::from(x) - times * f64::from(y)) as f32).copysign(x) } else { f32::NAN }
+}
+
 /// Lowest power first.
 #[inline(always)]
 fn polynomial<T: Float, const N: usize>(x: T, coefficients: [T; N]) -> T {

@@ -21,7 +21,10 @@ pub(super) fn kernel(elements: DType, indices: DType) -> Kernel {
 fn pick<T: Pod>(out: &mut [u8], [table, indices, _]: &Inputs<'_>, params: Params) {
     let table: &[T] = cast_slice(table);
     let rows = Rows::new(table.len(), params.dtype);
-    for (out, &index) in cast_slice_mut(out).iter_mut().zip(cast_slice(indices)) {
-        *out = table[rows.nearest(index)];
+    for (out, &index) in cast_slice_mut(out).iter_mut().zip(cast_slice::<u8, i32>(indices)) {
+        *out = table.get(index as usize).copied().unwrap_or_else(|| {
+            std::hint::cold_path();
+            table[rows.nearest(index)]
+        });
     }
 }

@@ -209,3 +209,26 @@ fn complex_zeros_and_infinities_give_the_values_of_xla() {
         assert_eq!(format!("{:?}", (actual.re, actual.im)), format!("{expected:?}"), "case {index}");
     }
 }
+
+#[test]
+fn remainders_of_floats_are_exact() {
+    let sweep = (0..=u32::MAX).step_by(3_999_971).map(f32::from_bits);
+    let xs = Vec::from_iter(sweep.chain([-0.0, 1.0, 1.0_f32.next_down(), 3.0, 0.1, 134_217_720.0, f32::INFINITY]));
+    for &y in &xs {
+        let [left, right] = [xs.clone(), vec![y; xs.len()]].map(|values| Tensor::from_slice(&[xs.len()], &values));
+        for (&x, &rest) in xs.iter().zip(binary(BinaryOp::Remainder, &left, &right).unwrap().as_slice::<f32>()) {
+            assert!(
+                rest.to_bits() == (x % y).to_bits() || rest.is_nan() && (x % y).is_nan(),
+                "{x:e} % {y:e}: {rest:e}"
+            );
+        }
+    }
+}
+
+#[test]
+fn floats_become_integers_as_in_rust() {
+    let xs =
+        Vec::from_iter((0..=u32::MAX).step_by(65_521).map(f32::from_bits).chain([2_147_483_648.0, -2_147_483_648.0]));
+    let integers = Tensor::from_slice(&[xs.len()], &xs).convert(DType::S32);
+    assert!(integers.as_slice::<i32>() == Vec::from_iter(xs.iter().map(|&x| x as i32)));
+}
