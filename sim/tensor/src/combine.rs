@@ -57,6 +57,18 @@ impl Combiner<'_> {
             _ => None,
         };
         if let Some(each) = each {
+            if origins.count() == 1 {
+                let (mut to, mut from) = (to.clone(), from.clone());
+                origins.visit(0..1, &mut |some| {
+                    let Some(&origin) = some.first() else { return };
+                    (to.offset, from.offset) = origin;
+                    let (target, source) = (targets[0].bytes_mut(), sources[0].bytes());
+                    strided::in_bands(target, [&to, &from], dtype.size(), &|walk, band, origin| {
+                        walk.apply(each, band, source, &[origin]);
+                    });
+                });
+                return Ok(());
+            }
             merge_on_threads(&Walk::new(to, from), each, &mut targets[0], sources[0].bytes(), origins);
             return Ok(());
         }
@@ -188,6 +200,22 @@ impl Loops {
 
 #[inline(always)]
 fn merge<T: Pod>(axis: Axis, target: &mut [u8], source: &[u8], origins: &[Origin], op: impl Fn(T, T) -> T) {
+    /// The compiler's own loop starts on vectors only where a row has several times as many elements.
+    const GROUP: usize = 16;
+    if size_of::<T>() == 4 && matches!(axis, Axis { len: 16 | 32 | 48, to_stride: 1, from_stride: 1 }) {
+        let (target, source): (&mut [T], &[T]) = (cast_slice_mut(target), cast_slice(source));
+        for &(to, from) in origins {
+            for first in (0..axis.len).step_by(GROUP) {
+                let (target, source) = (&mut target[to + first..][..GROUP], &source[from + first..][..GROUP]);
+                let mut merged = [T::zeroed(); GROUP];
+                for i in 0..GROUP {
+                    merged[i] = op(target[i], source[i]);
+                }
+                target.copy_from_slice(&merged);
+            }
+        }
+        return;
+    }
     axis.zip(target, source, origins, |to: &mut T, from| *to = op(*to, from));
 }
 
@@ -215,6 +243,13 @@ fn extreme_at<const LARGEST: bool>(target: &mut [u8], indices: &[u32], source: &
 #[inline(always)]
 fn fold<T: Pod>(out: &mut [T], source: &[T], rows: usize, inner: usize, op: impl Fn(T, T) -> T) {
     const FEW_COLUMNS: usize = 8;
+    // The coordinates of points. With their number known, the compiler folds several points at once.
+    match (rows, inner, size_of::<T>()) {
+        (2, 1, 4) => return fold_short_lines::<T, 2>(out, source, op),
+        (3, 1, 4) => return fold_short_lines::<T, 3>(out, source, op),
+        (4, 1, 4) => return fold_short_lines::<T, 4>(out, source, op),
+        _ => {}
+    }
     for (out, matrix) in out.chunks_exact_mut(inner).zip(source.chunks_exact(rows * inner)) {
         match out {
             [total] => *total = fold_line(matrix, &op),
@@ -224,6 +259,16 @@ fn fold<T: Pod>(out: &mut [T], source: &[T], rows: usize, inner: usize, op: impl
                 }
             }
             _ => fold_rows(out, matrix, &op),
+        }
+    }
+}
+
+#[inline(always)]
+fn fold_short_lines<T: Pod, const LEN: usize>(out: &mut [T], source: &[T], op: impl Fn(T, T) -> T) {
+    for (total, line) in out.iter_mut().zip(source.as_chunks::<LEN>().0) {
+        *total = line[0];
+        for &x in &line[1..] {
+            *total = op(*total, x);
         }
     }
 }

@@ -156,6 +156,37 @@ impl Walk {
     }
 }
 
+/// Cuts a large window of `target` along its first axis, and has the threads `visit` the bands. Each visit is to do a
+/// walk in a part of `target`, from an origin.
+pub(crate) fn in_bands(
+    target: &mut [u8],
+    [to, from]: [&View; 2],
+    size: usize,
+    visit: &(dyn Fn(&Walk, &mut [u8], Origin) + Sync),
+) {
+    let axis = to.dims.iter().position(|&len| len > 1).filter(|_| to.len() * size >= 2 * TASK_BYTES);
+    let keeps_apart = |&axis: &usize| {
+        let mut inner = to.dims.iter().zip(&to.strides).skip(axis + 1);
+        let reach =
+            inner.try_fold(0, |reach, (&len, &stride)| (stride >= 0).then(|| reach + (len as isize - 1) * stride));
+        reach.is_some_and(|reach| reach < to.strides[axis])
+    };
+    let Some(axis) = axis.filter(keeps_apart) else {
+        return visit(&Walk::new(to, from), target, (to.offset, from.offset));
+    };
+    let (len, stride) = (to.dims[axis], to.strides[axis] as usize);
+    let rows = TASK_BYTES.div_ceil(to.len() / len * size);
+    let bands = target[to.offset * size..].chunks_mut(rows * stride * size).take(len.div_ceil(rows));
+    parallel::for_each(bands.enumerate(), |(task, band)| {
+        let [to, from] = [to, from].map(|view| {
+            let mut part = view.clone();
+            part.restrict(axis, task * rows, 1, rows.min(len - task * rows));
+            part
+        });
+        visit(&Walk::new(&to, &from), band, (0, from.offset));
+    });
+}
+
 /// Every axis here has at least two elements, so the depth is below the bits of a tensor's size.
 fn descend(axes: &[Axis], at: Origin, visit: &mut impl FnMut(Origin)) {
     match axes {
@@ -218,7 +249,7 @@ impl Tensor {
             let len = to.len() * size;
             return copy_bytes(&mut target[to.offset * size..][..len], &source[from.offset * size..][..len]);
         }
-        Walk::new(to, from).copy(size, target, source, (to.offset, from.offset));
+        in_bands(target, [to, from], size, &|walk, band, origin| walk.copy(size, band, source, origin));
     }
 
     /// The view of the whole tensor.

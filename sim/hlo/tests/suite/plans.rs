@@ -212,3 +212,41 @@ fn only_work_that_is_the_same_is_shared() {
     }";
     assert_planning_changes_nothing(text, &[counted(DType::F32, &[300], |i| i + 1)]);
 }
+
+#[test]
+fn a_large_window_is_updated_band_by_band_and_its_old_elements_are_still_read() {
+    let text = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+    ENTRY main {
+        grid = f32[400,300] parameter(0)  patch = f32[397,295] parameter(1)
+        x = negate(grid)
+        added = f32[400,300] scatter(x, s32[2] constant({3, 2}), patch), update_window_dims={0,1}, inserted_window_dims={},
+            scatter_dims_to_operand_dims={0,1}, index_vector_dim=0, to_apply=sum
+        set = f32[400,300] dynamic-update-slice(x, patch, s32[] constant(3), s32[] constant(2))
+        corner = f32[2,2] slice(x), slice={[3:5], [2:4]}
+        ROOT all = tuple(added, set, corner)
+    }";
+    let arguments = [counted(DType::F32, &[400, 300], |i| i), counted(DType::F32, &[397, 295], |i| 3 * i + 1)];
+    let results = assert_planning_changes_nothing(text, &arguments).tensors();
+    let patch =
+        |i: i64| (i / 300 >= 3 && (2..297).contains(&(i % 300))).then(|| 3 * ((i / 300 - 3) * 295 + i % 300 - 2) + 1);
+    assert!(results[0].to_i64_vec() == Vec::from_iter((0..120_000).map(|i| patch(i).unwrap_or(0) - i)));
+    assert!(results[1].to_i64_vec() == Vec::from_iter((0..120_000).map(|i| patch(i).unwrap_or(-i))));
+    assert_eq!(results[2].to_i64_vec(), [-902, -903, -1202, -1203]);
+}
+
+#[test]
+fn short_rows_are_picked_and_summed_by_segment() {
+    let text = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+    ENTRY main {
+        table = f32[10,WIDTH] parameter(0)  at = s32[700,1] parameter(1)
+        rows = f32[700,WIDTH] gather(table, at), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0},
+            index_vector_dim=1, slice_sizes={1,WIDTH}
+        ROOT sums = f32[10,WIDTH] scatter(table, at, negate(rows)), update_window_dims={1}, inserted_window_dims={0},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=sum
+    }";
+    for width in [2, 3, 4, 8, 16, 17, 48] {
+        let arguments = [counted(DType::F32, &[10, width], |i| i + 1), counted(DType::S32, &[700, 1], |i| 3 * i % 10)];
+        let sums = assert_planning_changes_nothing(&text.replace("WIDTH", &width.to_string()), &arguments);
+        assert_eq!(sums, Value::Array(counted(DType::F32, &[10, width], |i| -69 * (i + 1))));
+    }
+}

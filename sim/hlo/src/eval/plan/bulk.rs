@@ -44,9 +44,8 @@ impl<'a> Graph<'a> {
         let instruction = self.instruction(site);
         let result = static_array(&instruction.shape).filter(|result| result.elements() > MOST_ELEMENTS)?;
         if let (Op::Gather(dims), &[table, indices]) = (&instruction.op, shapes) {
-            // Like a small slice, a small gather must not keep its operand from being updated in place.
-            let is_worth_it = result.elements() >= table.elements() / 8 && table.dtype == result.dtype;
-            return is_worth_it.then(|| self.picked_rows(site, dims, [operands[0], operands[1]], [table, indices]))?;
+            let has_one_type = table.dtype == result.dtype;
+            return has_one_type.then(|| self.picked_rows(site, dims, [operands[0], operands[1]], [table, indices]))?;
         }
         let has_one_type = shapes.iter().all(|shape| shape.dtype == result.dtype);
         let (mut sources, mut views) = (Vec::new(), Vec::new());

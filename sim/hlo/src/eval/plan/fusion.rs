@@ -95,8 +95,11 @@ impl Fusion {
             let has_room = host.members.len() < MOST_MEMBERS && host.computed_inputs < MOST_COMPUTED_INPUTS;
             let may_store = matches!(graph.nodes[root].kind, Kind::Elementwise(_))
                 && readers.first_other.is_none_or(|first| root.index() < first);
-            if matches!(kind, Kind::Elementwise(_) | Kind::Stream(_)) && has_room && (may_store || !readers.is_shared())
-            {
+            let may_join = match kind {
+                Kind::Stream(Stream::Picked { .. }) => !graph.is_small_part(graph.len(id), graph.nodes[id].operands[0]),
+                _ => matches!(kind, Kind::Elementwise(_) | Kind::Stream(_)),
+            };
+            if may_join && has_room && (may_store || !readers.is_shared()) {
                 host.members.push(id);
                 host.further_results.extend(readers.is_shared().then_some(id));
                 return root;

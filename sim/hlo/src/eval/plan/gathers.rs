@@ -18,7 +18,8 @@ impl Graph<'_> {
         [table_shape, index_shape]: [&ArrayShape; 2],
     ) -> Option<NodeId> {
         let (windows, len) = (Windows::of_gather(&table_shape.dims, &index_shape.dims, dims), table_shape.elements());
-        if !matches!(index_shape.dtype, DType::S32 | DType::U32) {
+        // A single window is a dynamic slice, which machine code takes as it stands.
+        if !matches!(index_shape.dtype, DType::S32 | DType::U32) || windows.packed_starts.len() == 1 {
             return None;
         }
         if let Some(stream) = windows.as_picked_rows(len) {

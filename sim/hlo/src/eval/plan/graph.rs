@@ -120,6 +120,12 @@ impl<'a> Graph<'a> {
         self.nodes[id].array.map_or(0, |(_, len)| len)
     }
 
+    /// Whether `len` elements of `x` are to be copied at once. They would else keep a large buffer alive, and from being
+    /// updated in place.
+    pub(super) fn is_small_part(&self, len: usize, x: NodeId) -> bool {
+        len < self.len(self.viewed(x).0) / 8
+    }
+
     /// Those of its instruction, unless it is the part that a view repeats.
     pub(super) fn dims_of(&self, node: &Node<'_>) -> Dims {
         let (declared, len) = (self.instruction(node.site).shape.as_array(), node.array.map_or(0, |(_, len)| len));
@@ -266,8 +272,7 @@ impl<'a> Graph<'a> {
             }
             Op::Transpose { permutation } => self.restride(x, &from.dims, site, |view| view.select_axes(permutation)),
             Op::Reverse { dimensions } => self.restride(x, &from.dims, site, |view| view.reverse(dimensions)),
-            // A small slice is copied at once, or it would keep a large buffer alive and from being updated in place.
-            Op::Slice(ranges) if to.elements() >= self.len(self.viewed(x).0) / 8 => {
+            Op::Slice(ranges) if !self.is_small_part(to.elements(), x) => {
                 self.restride(x, &from.dims, site, |view| view.slice(ranges))
             }
             Op::Bitcast if bitcast::is_reshape(from, to) => {

@@ -1,5 +1,6 @@
 //! From the graph to steps: what each computes, where that is stored, and when it is freed.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
@@ -15,7 +16,7 @@ use super::graph::{Graph, Kind, NodeId};
 use super::steps::{Action, Input, Kernel, Location, Reduction, SeveralResults, Step, Steps};
 use crate::eval::check_fits;
 use crate::eval::control::blame;
-use crate::{Result, Shape};
+use crate::{Op, Result, Shape};
 
 /// A step that still names nodes.
 struct Draft {
@@ -31,7 +32,29 @@ pub(super) fn schedule(graph: &Graph<'_>) -> Result<Steps> {
         let instruction = graph.instruction(graph.nodes[id].site);
         drafts.extend(draft(graph, id, &fusion).map_err(|error| blame(instruction, error))?);
     }
+    let drafts = with_updates_late(graph, drafts);
     Ok(Placer::new(graph, &drafts).place(drafts))
+}
+
+/// Puts off an update of an array that later steps still read, until its result is wanted. It may then be done in place.
+fn with_updates_late(graph: &Graph<'_>, drafts: Vec<Draft>) -> Vec<Draft> {
+    let mut last_reader: SecondaryMap<NodeId, usize> = SecondaryMap::new();
+    for (place, draft) in drafts.iter().enumerate() {
+        draft.inputs.iter().for_each(|&input| last_reader[input] = place);
+    }
+    let (mut ordered, mut put_off) = (Vec::with_capacity(drafts.len()), BTreeMap::new());
+    for (place, draft) in drafts.into_iter().enumerate() {
+        ordered.extend(draft.inputs.iter().filter_map(|input| put_off.remove(&input.index())));
+        let op = &graph.instruction(graph.nodes[draft.node].site).op;
+        let is_update = matches!((&draft.action, op), (Action::Evaluate, Op::Scatter { .. } | Op::DynamicUpdateSlice));
+        if is_update && last_reader[draft.inputs[0]] > place {
+            put_off.insert(draft.node.index(), draft);
+        } else {
+            ordered.push(draft);
+        }
+    }
+    ordered.extend(put_off.into_values());
+    ordered
 }
 
 /// The stored nodes in their order, except that a tuple is taken apart at once. It then lets go of its parts before
