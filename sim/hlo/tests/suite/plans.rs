@@ -250,3 +250,21 @@ fn short_rows_are_picked_and_summed_by_segment() {
         assert_eq!(sums, Value::Array(counted(DType::F32, &[10, width], |i| -69 * (i + 1))));
     }
 }
+
+#[test]
+fn long_lines_are_read_in_place_beside_every_other_kind_of_input() {
+    let text = "ENTRY main {
+        x = TYPE[ROWS,1301] parameter(0)  row = TYPE[1100] parameter(1)  whole = TYPE[INNER,1100] parameter(2)
+        left = TYPE[INNER,1100] slice(x), slice={[1:ROWS], [0:1100]}
+        right = TYPE[INNER,1100] slice(x), slice={[0:INNER], [201:1301]}
+        upturned = TYPE[INNER,1100] reverse(right), dimensions={0}
+        rows = TYPE[INNER,1100] broadcast(row), dimensions={1}
+        ROOT both = tuple(add(subtract(left, upturned), add(rows, whole)), subtract(left, right))
+    }";
+    for (dtype, rows) in [(DType::F32, 3), (DType::Bf16, 9), (DType::S32, 150)] {
+        let arguments =
+            [&[rows, 1301][..], &[1100], &[rows - 1, 1100]].map(|dims| counted(dtype, dims, |i| i * i % 61));
+        let text = text.replace("ROWS", &rows.to_string()).replace("INNER", &(rows - 1).to_string());
+        assert_planning_changes_nothing(&text.replace("TYPE", &dtype.to_string()), &arguments);
+    }
+}

@@ -127,11 +127,12 @@ integer_loops!(signed64, i64, i128, math::signed_power, i64::wrapping_div);
 integer_loops!(unsigned32, u32, u64, math::wrapping_power, quotient, wide);
 integer_loops!(unsigned64, u64, u128, math::wrapping_power, u64::wrapping_div);
 
-/// The bits of a quotient of 32-bit integers. Vectors divide only floats, and `f64` rounds too little to reach the
-/// next integer.
+/// The bits of a quotient of 32-bit integers. Vectors divide only floats, and a loop that has one divisor does so once.
+/// The added half keeps the product further from a whole number than `f64` rounds.
 #[inline(always)]
 fn quotient<T: Into<f64>>(a: T, b: T) -> u32 {
-    math::whole_part_bits(a.into() / b.into())
+    let a = a.into();
+    math::whole_part_bits((a + 0.5_f64.copysign(a)) * b.into().recip())
 }
 
 macro_rules! complex_loops {

@@ -152,6 +152,7 @@ impl Builder {
         {
             return Program::new(self.inputs, Vec::new(), smallvec![*dtype], 0, 1);
         }
+        self.read_long_lines_in_place();
         let mut is_read = vec![false; self.nodes.len()];
         self.nodes.iter().flat_map(Node::operands).for_each(|&operand| is_read[operand] = true);
         let mut stores = Vec::new();
@@ -177,6 +178,27 @@ impl Builder {
         let may_take_register = |node: &&Node| !(node.is_uniform && matches!(node.source, Source::Input(_)));
         let widest = self.nodes.iter().filter(may_take_register).map(|node| node.size).max().unwrap_or(1);
         Program::new(self.inputs, steps, results.iter().map(|term| term.dtype).collect(), registers, widest)
+    }
+
+    /// That spares a stencil the copies of its shifted slices, but cuts every step's blocks short.
+    fn read_long_lines_in_place(&mut self) {
+        /// Copying so many elements takes about as long as starting and ending a step.
+        const ELEMENTS_PER_STEP: usize = 128;
+        let long_lines = |input: &Input| {
+            let Access::Streamed { stream, .. } = &input.access else { return None };
+            let Stream::Viewed { view, .. } = &**stream else { return None };
+            let (len, stride) = *view.merged().last()?;
+            (stride == 1 && len >= ELEMENTS_PER_STEP && stream.period() == Some(view.len()))
+                .then(|| (len, view.clone()))
+        };
+        let spared: usize = self.inputs.iter().filter_map(long_lines).map(|(len, _)| len).sum();
+        if spared >= ELEMENTS_PER_STEP * (self.nodes.len() - self.inputs.len()) {
+            for input in &mut self.inputs {
+                if let Some((_, view)) = long_lines(input) {
+                    input.access = Access::Lines(Box::new(view));
+                }
+            }
+        }
     }
 
     /// A register serves again once its value has been read for the last time, so few stay in the cache.

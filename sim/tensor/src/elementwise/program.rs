@@ -6,8 +6,8 @@ use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
 use super::kernel::{Inputs, Kernel};
-use crate::stream::{Cursor, Stream};
-use crate::{DType, Error, Result, Tensor, parallel};
+use crate::stream::{Cursor, Lines, Stream};
+use crate::{DType, Error, Result, Tensor, View, parallel};
 
 const BLOCK_ELEMENTS: usize = 1024;
 /// Elements times steps: enough to outweigh handing them to another thread.
@@ -57,6 +57,8 @@ pub(super) enum Access {
     Uniform(usize),
     /// Read where it lies, from this offset on.
     Contiguous(usize),
+    /// Read where it lies, in blocks that end with the view's lines.
+    Lines(Box<View>),
     /// Copied to a register, block by block.
     Streamed {
         stream: Box<Stream>,
@@ -75,13 +77,15 @@ pub struct Program {
     /// The largest size of an element in any register.
     widest: usize,
     block: usize,
+    /// Whether any input is read by lines, so that blocks differ in length.
+    has_lines: bool,
 }
 
 /// A program with the tensors that stand for its inputs.
 pub(crate) struct Bound<'a> {
     program: &'a Program,
     tensors: &'a [&'a Tensor],
-    /// By input; empty for one that is streamed.
+    /// By input; empty for one that is streamed or read by lines.
     sources: SmallVec<[&'a [u8]; 8]>,
 }
 
@@ -102,7 +106,8 @@ impl Program {
         });
         let period = periods.max().unwrap_or(1);
         let block = period * (BLOCK_ELEMENTS / period).max(1);
-        Program { inputs, steps, outputs, registers, widest, block }
+        let has_lines = inputs.iter().any(|input| matches!(input.access, Access::Lines(_)));
+        Program { inputs, steps, outputs, registers, widest, block, has_lines }
     }
 
     /// The results, each of `dims`, for the tensors that stand for the builder's inputs.
@@ -135,7 +140,7 @@ impl Program {
                 Access::Constant(element) => Some(element.bytes()),
                 Access::Uniform(offset) => part(*offset, 1),
                 Access::Contiguous(offset) => part(*offset, count),
-                Access::Streamed { .. } => Some(&[][..]),
+                Access::Lines(_) | Access::Streamed { .. } => Some(&[][..]),
             };
             sources.push(bytes.ok_or_else(|| Error::new("the operands of an elementwise operation differ in size"))?);
         }
@@ -150,8 +155,8 @@ impl Bound<'_> {
         match &self.program.steps[..] {
             _ if count == 0 => {}
             _ if count * work >= 2 * TASK_WORK => self.share_out(outputs, count, TASK_WORK / work),
-            [step] if self.program.registers == 0 => {
-                Block { sources: &self.sources, stride: 0, start: 0, done: 0, len: count }.run(step, &mut [], outputs);
+            [step] if self.program.registers == 0 && !self.program.has_lines => {
+                Block { sources: &self.sources, stride: 0, done: 0, len: count }.run(step, &mut [], outputs);
             }
             _ => self.fill_range(outputs, 0, count),
         }
@@ -185,23 +190,44 @@ impl Bound<'_> {
         }
         let misaligned = words.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let registers = &mut cast_slice_mut(&mut words)[misaligned..];
-        let mut changing = Vec::new();
-        for input in &program.inputs {
-            let Access::Streamed { stream, register } = &input.access else { continue };
-            let mut cursor = Cursor::new(stream, &self.tensors[input.tensor..], first);
-            if count <= program.block || stream.period().is_some_and(|period| program.block.is_multiple_of(period)) {
-                cursor.read(&mut registers[register * stride..][..program.block.min(count) * input.size], input.size);
-            } else {
-                changing.push((cursor, register * stride, input.size));
+        let (mut sources, mut changing, mut in_place) =
+            (SmallVec::<[_; 8]>::from_slice(&self.sources), Vec::new(), Vec::new());
+        for (index, input) in program.inputs.iter().enumerate() {
+            match &input.access {
+                Access::Constant(_) | Access::Uniform(_) | Access::Contiguous(_) => {}
+                Access::Lines(view) => {
+                    in_place.push((index, Lines::new(self.tensors[input.tensor].bytes(), view, first)))
+                }
+                Access::Streamed { stream, register } => {
+                    let mut cursor = Cursor::new(stream, &self.tensors[input.tensor..], first);
+                    let repeats = || stream.period().is_some_and(|period| program.block.is_multiple_of(period));
+                    if !program.has_lines && (count <= program.block || repeats()) {
+                        let len = program.block.min(count);
+                        cursor.read(&mut registers[register * stride..][..len * input.size], input.size);
+                    } else {
+                        changing.push((cursor, register * stride, input.size));
+                    }
+                }
             }
         }
         let mut done = 0;
         while done < count {
-            let len = program.block.min(count - done);
+            let len = in_place
+                .iter()
+                .map(|(_, lines)| lines.left_in_line())
+                .fold(program.block.min(count - done), usize::min);
             for (cursor, place, size) in &mut changing {
                 cursor.read(&mut registers[*place..][..len * *size], *size);
             }
-            let block = Block { sources: &self.sources, stride, start: first + done, done, len };
+            for (index, lines) in &mut in_place {
+                sources[*index] = lines.lend(len, program.inputs[*index].size);
+            }
+            for (index, input) in program.inputs.iter().enumerate() {
+                if let Access::Contiguous(_) = input.access {
+                    sources[index] = &self.sources[index][(first + done) * input.size..];
+                }
+            }
+            let block = Block { sources: &sources, stride, done, len };
             for step in &program.steps {
                 block.run(step, registers, outputs);
             }
@@ -212,11 +238,11 @@ impl Bound<'_> {
 }
 
 struct Block<'a> {
+    /// By input, from where the block begins.
     sources: &'a [&'a [u8]],
     /// The bytes from one register to the next.
     stride: usize,
-    /// Where the block begins in the inputs, and in the outputs.
-    start: usize,
+    /// Where the block begins in the outputs.
     done: usize,
     len: usize,
 }
@@ -237,8 +263,7 @@ impl Block<'_> {
             let bytes = match operand.place {
                 Place::Register(register) if register * self.stride < below.len() => &below[register * self.stride..],
                 Place::Register(register) => &above[(register - 1) * self.stride - below.len()..],
-                Place::Tensor(index) if operand.is_uniform => self.sources[index],
-                Place::Tensor(index) => &self.sources[index][self.start * operand.size..],
+                Place::Tensor(index) => self.sources[index],
             };
             *input = &bytes[..self.bytes_of(operand)];
         }

@@ -47,12 +47,18 @@ impl Located<'_> {
             all_fit &= wanted.into() as u64 <= last as u64;
             (wanted.into().max(0) as usize).min(last) * stride
         };
-        // A plain list of indices is by far the most common, and takes one pass.
-        if let (&[only], [(_, 0)], &[(_, apart)]) =
-            (&components[..], &operand_starts.merged()[..], &packed_starts.merged()[..])
-        {
+        // A plain list of indices, or of pairs, is by far the most common, and takes one pass.
+        let apart = match (&operand_starts.merged()[..], &packed_starts.merged()[..]) {
+            ([(_, 0)], &[(_, apart)]) => Some(apart as usize),
+            _ => None,
+        };
+        if let (&[only], Some(apart)) = (&components[..], apart) {
             for ((origin, &wanted), number) in origins.iter_mut().zip(values).zip(first..) {
-                *origin = (offset(wanted, only), number * apart as usize);
+                *origin = (offset(wanted, only), number * apart);
+            }
+        } else if let (&[rows, columns], Some(apart)) = (&components[..], apart) {
+            for ((origin, &[row, column]), number) in origins.iter_mut().zip(values.as_chunks().0).zip(first..) {
+                *origin = (offset(row, rows) + offset(column, columns), number * apart);
             }
         } else {
             operand_starts.for_each_offset(first, origins, |origin, offset| origin.0 = offset);

@@ -232,3 +232,16 @@ fn floats_become_integers_as_in_rust() {
     let integers = Tensor::from_slice(&[xs.len()], &xs).convert(DType::S32);
     assert!(integers.as_slice::<i32>() == Vec::from_iter(xs.iter().map(|&x| x as i32)));
 }
+
+#[test]
+fn integers_divide_exactly_next_to_multiples() {
+    let divisors = [1, -1, 3, 7, -49, 255, 46_341, i32::MAX, i32::MIN].map(i64::from);
+    for (dtype, divisor) in [DType::S32, DType::U32].into_iter().flat_map(|dtype| divisors.map(|it| (dtype, it))) {
+        let divisor = Tensor::from_i64s(dtype, &[], &[divisor]).to_i64_vec()[0];
+        let multiples = (-(1 << 31)..1 << 32).step_by(9_999_991).map(|x: i64| x / divisor * divisor);
+        let near = Vec::from_iter(multiples.flat_map(|x| [x - 1, x, x + 1]));
+        let [a, b] = [&near, &vec![divisor; near.len()]].map(|values| Tensor::from_i64s(dtype, &[near.len()], values));
+        let expected = Vec::from_iter(a.to_i64_vec().iter().map(|a| a / divisor));
+        assert!(binary(BinaryOp::Divide, &a, &b).unwrap() == Tensor::from_i64s(dtype, &[near.len()], &expected));
+    }
+}

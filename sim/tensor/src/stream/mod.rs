@@ -1,7 +1,9 @@
 //! Arrays that are never stored: views, concatenations, paddings and gathered rows, read piece by piece in their order.
 
+mod lines;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use smallvec::SmallVec;
+pub(crate) use lines::Lines;
 
 use crate::spec::Padding;
 use crate::strided::copy_near;
@@ -167,7 +169,7 @@ impl<'a> Cursor<'a> {
                         continue;
                     }
                     let piece = take(&mut target, *row_len - *done);
-                    copy_line(piece, table, rows.nearest(indices[0]) * *row_len + *done, 1);
+                    copy_near(piece, &table[rows.nearest(indices[0]) * *row_len + *done..][..piece.len()]);
                     *done += piece.len();
                     if done == row_len {
                         (*indices, *done) = (&indices[1..], 0);
@@ -180,14 +182,9 @@ impl<'a> Cursor<'a> {
     /// Fills the first `len` of every `apart` elements.
     fn read_spaced<T: Pod>(&mut self, target: &mut [T], len: usize, apart: usize) {
         let pieces = target.chunks_mut(apart).map(|round| &mut round[..len]);
-        let Cursor::Viewed(lines) = self else { return pieces.for_each(|piece| self.read_as(piece)) };
-        let source = cast_slice(lines.source);
-        for piece in pieces {
-            if len <= lines.line.len - lines.line.index {
-                lines.read_within_line(piece, source);
-            } else {
-                lines.read(piece);
-            }
+        match self {
+            Cursor::Viewed(lines) => lines.read_each(pieces, len),
+            _ => pieces.for_each(|piece| self.read_as(piece)),
         }
     }
 }
@@ -217,126 +214,4 @@ fn take<'a, T>(elements: &mut &'a mut [T], most: usize) -> &'a mut [T] {
     let front;
     (front, *elements) = all.split_at_mut(most.min(all.len()));
     front
-}
-
-#[derive(Clone, Copy)]
-struct Wheel {
-    index: usize,
-    len: usize,
-    stride: isize,
-}
-
-/// An odometer over a view.
-pub(crate) struct Lines<'a> {
-    source: &'a [u8],
-    /// Of the present line's first element.
-    offset: usize,
-    line: Wheel,
-    /// Innermost first, and at least one.
-    outer: SmallVec<[Wheel; 3]>,
-}
-
-impl<'a> Lines<'a> {
-    pub(crate) fn new(source: &'a [u8], view: &View, start: usize) -> Lines<'a> {
-        let (mut runs, mut offset) = (view.merged(), view.offset);
-        let (len, stride) = runs.pop().unwrap_or((1, 0));
-        let (line, mut rest) = (Wheel { index: start % len, len, stride }, start / len);
-        if runs.is_empty() {
-            runs.push((1, 0));
-        }
-        let mut outer = SmallVec::new();
-        for &(len, stride) in runs.iter().rev() {
-            outer.push(Wheel { index: rest % len, len, stride });
-            offset = offset.wrapping_add_signed((rest % len) as isize * stride);
-            rest /= len;
-        }
-        Lines { source, offset, line, outer }
-    }
-
-    #[inline(never)]
-    fn read<T: Pod>(&mut self, mut target: &mut [T]) {
-        let (source, Wheel { len, stride, .. }) = (cast_slice(self.source), self.line);
-        while !target.is_empty() {
-            if self.line.index == 0 && target.len() / 2 >= len {
-                let next = self.outer[0];
-                let count = (target.len() / len).min(next.len - next.index);
-                let (lines, strides) = (take(&mut target, count * len), [next.stride, stride]);
-                // A known length spares short lines their loops.
-                match len {
-                    2 => copy_lines(lines, 2, source, self.offset, strides),
-                    3 => copy_lines(lines, 3, source, self.offset, strides),
-                    4 => copy_lines(lines, 4, source, self.offset, strides),
-                    _ => copy_lines(lines, len, source, self.offset, strides),
-                }
-                self.turn(count);
-                continue;
-            }
-            self.read_within_line(take(&mut target, len - self.line.index), source);
-        }
-    }
-
-    #[inline(always)]
-    fn read_within_line<T: Pod>(&mut self, piece: &mut [T], source: &[T]) {
-        let Wheel { index, len, stride } = self.line;
-        copy_line(piece, source, self.offset.wrapping_add_signed(index as isize * stride), stride);
-        self.line.index += piece.len();
-        if self.line.index == len {
-            self.line.index = 0;
-            self.turn(1);
-        }
-    }
-
-    /// Goes on by so many lines, at most to the end of the innermost wheel.
-    #[inline]
-    fn turn(&mut self, mut by: usize) {
-        for wheel in &mut self.outer {
-            wheel.index += by;
-            self.offset = self.offset.wrapping_add_signed(by as isize * wheel.stride);
-            if wheel.index < wheel.len {
-                break;
-            }
-            self.offset = self.offset.wrapping_add_signed(-(wheel.len as isize) * wheel.stride);
-            (wheel.index, by) = (0, 1);
-        }
-    }
-}
-
-#[inline(always)]
-fn copy_lines<T: Pod>(target: &mut [T], len: usize, source: &[T], mut offset: usize, [apart, stride]: [isize; 2]) {
-    for line in target.chunks_exact_mut(len) {
-        copy_line(line, source, offset, stride);
-        offset = offset.wrapping_add_signed(apart);
-    }
-}
-
-#[inline(always)]
-fn copy_line<T: Pod>(target: &mut [T], source: &[T], offset: usize, stride: isize) {
-    match stride {
-        0 => target.fill(source[offset]),
-        1 => copy_near(target, &source[offset..][..target.len()]),
-        2.. if target.len() > 8 => copy_spaced(target, &source[offset..], stride as usize),
-        _ => {
-            for (i, to) in target.iter_mut().enumerate() {
-                *to = source[offset.wrapping_add_signed(i as isize * stride)];
-            }
-        }
-    }
-}
-
-/// A column of a matrix. With a known stride, the compiler shuffles whole vectors.
-#[inline(never)]
-fn copy_spaced<T: Pod>(target: &mut [T], source: &[T], stride: usize) {
-    #[inline(always)]
-    fn copy<T: Pod>(target: &mut [T], source: &[T], stride: usize) {
-        target.iter_mut().zip(source.chunks_exact(stride)).for_each(|(to, row)| *to = row[0]);
-    }
-    // The last row may be cut short.
-    let Some((last, target)) = target.split_last_mut() else { return };
-    *last = source[target.len() * stride];
-    match stride {
-        2 => copy(target, source, 2),
-        3 => copy(target, source, 3),
-        4 => copy(target, source, 4),
-        _ => copy(target, source, stride),
-    }
 }
