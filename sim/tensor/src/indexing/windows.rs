@@ -103,14 +103,34 @@ impl Windows {
     }
 
     /// The length of a window, if its elements are neighbours both in the operand and in the packed array.
-    pub fn dense_len(&self) -> Option<usize> {
+    fn dense_len(&self) -> Option<usize> {
         (self.in_operand.is_contiguous() && self.in_packed.is_contiguous()).then(|| self.in_packed.len())
     }
 
     /// Whether each window starts at a multiple of `len` in the operand.
-    pub fn start_rows_of(&self, len: usize) -> bool {
+    pub(super) fn start_rows_of(&self, len: usize) -> bool {
         let moves = self.components.iter().filter(|component| component.last > 0).map(|component| component.stride);
         moves.chain(self.operand_starts.merged().iter().map(|run| run.1 as usize)).all(|stride| stride % len == 0)
+    }
+
+    /// Sees the packed array as rows that are also rows of the operand: their length, and where each starts in the operand
+    /// if the index vectors are 0. The `window_axes` are those of the packed array.
+    pub fn row_starts(&self, window_axes: &[usize]) -> Option<(usize, View)> {
+        let mut starts = View::dense(&self.packed_dims);
+        let batch_axes = starts.other_axes(&[window_axes]);
+        for (axes, part) in [(window_axes, &self.in_operand), (&batch_axes, &self.operand_starts)] {
+            axes.iter().zip(&part.strides).for_each(|(&axis, &stride)| starts.strides[axis] = stride);
+        }
+        let mut row_len = 1;
+        for &axis in window_axes.iter().rev() {
+            if axis + 1 < starts.dims.len() || starts.dims[axis] > 1 && starts.strides[axis] != row_len as isize {
+                break;
+            }
+            row_len *= starts.dims.pop()?;
+            starts.strides.pop();
+        }
+        let are_rows = self.start_rows_of(row_len) && starts.merged().iter().all(|run| run.1 % row_len as isize == 0);
+        are_rows.then_some((row_len, starts))
     }
 
     /// The gather as a stream, if its indices name whole rows of an operand of `len` elements, which it lays side by side.

@@ -1,4 +1,4 @@
-//! A gather of whole rows as a stream, with one index for each row however many the program gives.
+//! A gather as a stream of rows, with one index for each row, whichever axes the program indexes.
 
 use tpusim_tensor::elementwise::Op::{Binary, Clamp};
 use tpusim_tensor::indexing::{Component, Windows};
@@ -25,13 +25,15 @@ impl Graph<'_> {
         if let Some(stream) = windows.as_picked_rows(len) {
             return Some(self.push(Kind::Stream(stream), &[table, indices], site));
         }
-        let row_len = windows.dense_len().filter(|&row_len| len > 0 && windows.start_rows_of(row_len))?;
+        let (row_len, starts) = windows.row_starts(&dims.offset_dims).filter(|_| len > 0)?;
         let rows = Some(len / row_len).filter(|&rows| i32::try_from(rows).is_ok())?;
-        let mut numbers = RowNumbers { graph: self, site, dtype: index_shape.dtype, windows: &windows, row_len };
-        let mut total = numbers.of_batch();
+        let mut numbers = RowNumbers { graph: self, site, dtype: index_shape.dtype, row_len };
+        let (batch, mut total) = (windows.packed_starts.dims(), numbers.of_starts(&starts));
+        let batch_axes: Dims = (0..starts.dims().len()).filter(|axis| !dims.offset_dims.contains(axis)).collect();
         for (position, &component) in windows.components.iter().enumerate().filter(|(_, it)| it.last > 0) {
             let wanted = numbers.graph.component(indices, index_shape, [dims.index_vector_dim, position], site);
-            let moved = numbers.of_component(wanted, component);
+            let moved = numbers.of_component(wanted, component, batch);
+            let moved = numbers.graph.view(moved, View::dense(batch).broadcast(starts.dims(), &batch_axes), site);
             total = numbers.apply(Binary(BinaryOp::Add), &[total, moved]);
         }
         Some(self.push(Kind::Stream(Stream::Picked { rows, row_len }), &[table, total], site))
@@ -54,41 +56,38 @@ impl Graph<'_> {
     }
 }
 
-/// Adds nodes that have a number of rows for each window.
+/// Adds nodes that count in rows of the table.
 struct RowNumbers<'a, 'g> {
     graph: &'a mut Graph<'g>,
     site: Site,
     dtype: DType,
-    windows: &'a Windows,
     row_len: usize,
 }
 
 impl RowNumbers<'_, '_> {
-    /// Where each window would start if its index vector were 0.
-    fn of_batch(&mut self) -> NodeId {
-        let starts = &self.windows.operand_starts;
+    fn of_starts(&mut self, starts: &View) -> NodeId {
         let axes: Dims = (0..starts.dims().len()).filter(|&axis| !starts.repeats_along(axis)).collect();
         let distinct = starts.select_axes(&axes);
         let rows = Vec::from_iter(distinct.offsets().map(|offset| (offset / self.row_len) as i64));
-        self.spread(Tensor::from_i64s(self.dtype, distinct.dims(), &rows), &axes)
+        self.spread(Tensor::from_i64s(self.dtype, distinct.dims(), &rows), starts.dims(), &axes)
     }
 
-    /// How far one component moves each window, which must not stick out.
-    fn of_component(&mut self, wanted: NodeId, Component { last, stride }: Component) -> NodeId {
+    /// How far one component moves each window of the `batch`, which must not stick out.
+    fn of_component(&mut self, wanted: NodeId, Component { last, stride }: Component, batch: &[usize]) -> NodeId {
         let [low, high, step] = [0, last, stride / self.row_len]
-            .map(|number| self.spread(Tensor::from_i64s(self.dtype, &[], &[number as i64]), &[]));
+            .map(|number| self.spread(Tensor::from_i64s(self.dtype, &[], &[number as i64]), batch, &[]));
         let within = self.apply(Clamp, &[low, wanted, high]);
         if stride == self.row_len { within } else { self.apply(Binary(BinaryOp::Multiply), &[within, step]) }
     }
 
-    fn spread(&mut self, numbers: Tensor, axes: &[usize]) -> NodeId {
-        let view = View::dense(numbers.dims()).broadcast(self.windows.operand_starts.dims(), axes);
+    fn spread(&mut self, numbers: Tensor, dims: &[usize], axes: &[usize]) -> NodeId {
+        let view = View::dense(numbers.dims()).broadcast(dims, axes);
         let source = self.graph.constant(numbers, self.site);
         self.graph.view(source, view, self.site)
     }
 
     fn apply(&mut self, op: elementwise::Op, operands: &[NodeId]) -> NodeId {
-        let array = Some((self.dtype, self.windows.operand_starts.len()));
+        let array = self.graph.nodes[operands[0]].array;
         self.graph.nodes.push(Node { kind: Kind::Elementwise(op), operands: operands.into(), array, site: self.site })
     }
 }
