@@ -164,3 +164,13 @@ fn a_formula_goes_into_a_branch_and_is_read_after_it() {
         spread = f32[21,30] broadcast(scale), dimensions={}";
     assert_trips_agree(trip, "divide(w, spread), v, log");
 }
+
+#[test]
+fn the_edges_of_a_grid_are_set_from_the_grid_as_it_was() {
+    let trip = "
+        top = f32[1,30] slice(u), slice={[1:2], [0:30]}
+        first = dynamic-update-slice(u, top, zero, zero)
+        side = f32[21,1] slice(u), slice={[0:21], [1:2]}
+        second = dynamic-update-slice(first, side, zero, zero)";
+    assert_trips_agree(trip, "negate(second), v, log");
+}

@@ -12,8 +12,8 @@ use crate::writer::{Menu, random_program};
 
 const TYPES: &[DType] = &[DType::F32, DType::S32, DType::U32, DType::F64, DType::S64, DType::U64, DType::Pred];
 
-/// The first run of the entry's plan, and the next if that is machine code.
-fn run_planned(module: &Arc<Module>, arguments: &[Tensor]) -> (Value, Option<Value>) {
+/// The entry's plan, and its results when cold and when warm.
+fn run_twice(module: &Arc<Module>, arguments: &[Tensor]) -> (Plan, [Value; 2]) {
     let (entry, slot) = (module.entry(), |id: InstrId| id.as_u32() as usize);
     let instructions = Vec::from_iter(entry.instructions.keys().filter(|id| !entry.parameters.contains(id)));
     let plan = Plan::new(module, module.entry, &instructions, |id| id == entry.root, Numerics::Exact).unwrap();
@@ -25,7 +25,8 @@ fn run_planned(module: &Arc<Module>, arguments: &[Tensor]) -> (Value, Option<Val
     };
     let first = run();
     plan.warm_up();
-    (first, Some(run()).filter(|_| plan.is_compiled()))
+    let results = [first, run()];
+    (plan, results)
 }
 
 /// Which NaN comes of two is up to a compiler, so all count as one.
@@ -36,16 +37,16 @@ pub fn bits(value: &Value) -> Vec<Tensor> {
     value.tensors().into_iter().map(tensor).collect()
 }
 
-/// Whether it was compiled.
+/// Whether all of it was compiled.
 #[track_caller]
 pub fn agrees(text: &str, arguments: &[Tensor]) -> bool {
     let module = module(text);
     let expected = run_unplanned(&module, arguments.iter().cloned().map(Value::Array).collect(), Numerics::Exact);
-    let Some(actual) = run_planned(&module, arguments).1 else { return false };
+    let (plan, [_, actual]) = run_twice(&module, arguments);
     for (index, (actual, expected)) in bits(&actual).iter().zip(bits(&expected.unwrap())).enumerate() {
         assert_eq!(*actual, expected, "result {index} of {text}");
     }
-    true
+    plan.is_compiled()
 }
 
 #[test]
@@ -179,8 +180,8 @@ fn a_product_with_a_large_matrix_is_the_kernels() {
                 y = {product}  ROOT all = tuple(tanh(y), x)
             }}"
         );
-        let (interpreted, compiled) = run_planned(&module(&text), &[wave(&[40, 40]), wave(&[3, 40])]);
-        assert_eq!(compiled, Some(interpreted), "{product}");
+        let (plan, [interpreted, compiled]) = run_twice(&module(&text), &[wave(&[40, 40]), wave(&[3, 40])]);
+        assert!(plan.is_compiled() && compiled == interpreted, "{text}");
     }
 }
 
@@ -234,4 +235,28 @@ fn a_trip_whose_inner_loop_overfills_the_log_is_given_up_whole() {
     let (trips, ways, state, _) = hurried_nest("multiply(s#0, s32[] constant(100000))");
     let untouched = [Tensor::scalar(1), Tensor::scalar(5), Tensor::zeros(DType::S32, &[300])].map(Value::Array);
     assert_eq!((trips, ways, state), (1, vec![1, 2], untouched));
+}
+
+#[test]
+fn the_small_start_of_a_large_run_is_compiled_by_itself() {
+    let rounds =
+        String::from_iter((0..40).map(|n| format!("k{} = xor(multiply(k{n}, k{n}), add(k{n}, key))\n", n + 1)));
+    let module = module(&format!(
+        "ENTRY main {{
+            key = u32[2] parameter(0)  grid = u32[300,300] parameter(1)
+            pair = u32[1,2] dynamic-slice(grid, u32[] constant(5), u32[] constant(7)), dynamic_slice_sizes={{1,2}}
+            k0 = u32[2] reshape(pair)
+            {rounds}
+            first = u32[1] slice(k40), slice={{[0:1]}}
+            spread = u32[300,300] broadcast(u32[] reshape(first)), dimensions={{}}
+            marked = dynamic-update-slice(grid, u32[1,2] reshape(k20), u32[] constant(5), u32[] constant(7))
+            ROOT all = tuple(add(marked, spread), k40, k40, u32[2,1] reshape(k3), key)
+        }}"
+    ));
+    let grid = Tensor::from_slice(&[300, 300], &Vec::from_iter(0..90_000_u32));
+    let arguments = [Tensor::from_slice(&[2], &[12_345_u32, 678]), grid];
+    let expected = run_unplanned(&module, arguments.clone().map(Value::Array).into(), Numerics::Exact).unwrap();
+    let (plan, results) = run_twice(&module, &arguments);
+    assert!(plan.has_compiled_prelude() && !plan.is_compiled());
+    assert!(results == [expected.clone(), expected]);
 }

@@ -268,3 +268,26 @@ fn long_lines_are_read_in_place_beside_every_other_kind_of_input() {
         assert_planning_changes_nothing(&text.replace("TYPE", &dtype.to_string()), &arguments);
     }
 }
+
+#[test]
+fn a_gather_takes_along_any_axis() {
+    let text = "ENTRY main {
+        x = f32[6,5,4,3] parameter(0)  at = s32[9,1] parameter(1)  grid = s32[2,7,1] parameter(2)
+        middle = f32[6,9,4,3] gather(x, at), offset_dims={0,2,3}, collapsed_slice_dims={1}, start_index_map={1},
+            index_vector_dim=1, slice_sizes={6,1,4,3}
+        last = f32[6,5,4,9] gather(x, at), offset_dims={0,1,2}, collapsed_slice_dims={3}, start_index_map={3},
+            index_vector_dim=1, slice_sizes={6,5,4,1}
+        moved = f32[9,6,5,3] gather(x, at), offset_dims={1,2,3}, collapsed_slice_dims={2}, start_index_map={2},
+            index_vector_dim=1, slice_sizes={6,5,1,3}
+        apart = f32[2,5,7,2,2] gather(x, grid), offset_dims={1,3,4}, collapsed_slice_dims={0}, start_index_map={2},
+            index_vector_dim=2, slice_sizes={1,5,2,2}
+        whole = f32[6,5,4,3,9] gather(x, at), offset_dims={0,1,2,3}, collapsed_slice_dims={}, start_index_map={0},
+            index_vector_dim=1, slice_sizes={6,5,4,3}
+        ROOT all = tuple(middle, negate(last), moved, apart, whole)
+    }";
+    let indices = |dims: &[usize]| counted(DType::S32, dims, |i| i * 5 % 8 - 1);
+    assert_planning_changes_nothing(
+        text,
+        &[counted(DType::F32, &[6, 5, 4, 3], |i| i), indices(&[9, 1]), indices(&[2, 7, 1])],
+    );
+}

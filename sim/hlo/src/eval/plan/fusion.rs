@@ -104,7 +104,8 @@ impl Fusion {
                 host.further_results.extend(readers.is_shared().then_some(id));
                 return root;
             }
-            host.computed_inputs += usize::from(!matches!(kind, Kind::Slot { .. } | Kind::Constant(_)));
+            host.computed_inputs +=
+                usize::from(!matches!(kind, Kind::Slot { .. } | Kind::Given(_) | Kind::Constant(_)));
         }
         self.has_step[id] = true;
         match kind {

@@ -28,6 +28,8 @@ pub(super) enum Kind<'a> {
         instruction: InstrId,
         live_after: bool,
     },
+    /// One of the results of the run's [prelude](super::prelude).
+    Given(usize),
     Constant(Value),
     /// Of its one operand.
     View(View),
@@ -101,6 +103,7 @@ impl<'a> Graph<'a> {
         }
         graph.swap_transposed_products();
         graph.share_repeats();
+        graph.take_slices_early();
         graph
     }
 

@@ -3,14 +3,16 @@
 //! [`graph`] dissolves fusions and tuples, computes what is constant, and turns broadcasts, transposes, slices and
 //! reshapes into views. [`fusion`] joins elementwise operations into single loops, which read those views directly as
 //! products do. [`schedule`] gives every value that is left a place and a last use. A run that comes up often becomes
-//! machine code if its arrays fit the cache, and so does a whole [`HotLoop`].
+//! machine code if its arrays fit the cache, and so does a whole [`HotLoop`]. Of another run, the [`prelude`] may.
 
 mod bulk;
 mod fusion;
 mod gathers;
 mod graph;
 mod hot_loop;
+mod in_place;
 mod native;
+mod prelude;
 mod repeats;
 mod schedule;
 mod steps;
@@ -22,7 +24,8 @@ pub use hot_loop::{HotLoop, Hurried, Way};
 use rustc_hash::FxHashSet;
 
 use self::graph::{Graph, Kind};
-use self::native::{Compiled, Warmth};
+use self::native::Warmth;
+use self::prelude::Prelude;
 use self::steps::Steps;
 use super::{CoreState, Evaluator, Numerics};
 use crate::{ComputationId, InstrId, Module, Result, Value};
@@ -31,7 +34,7 @@ pub struct Plan {
     module: Arc<Module>,
     numerics: Numerics,
     steps: Steps,
-    /// Only where machine code could take the place of the steps.
+    /// Only where machine code could take the place of some steps.
     candidate: Option<Box<Candidate>>,
 }
 
@@ -45,7 +48,8 @@ struct Candidate {
     /// The slots that the run reads for the last time.
     spent: Vec<usize>,
     results: Vec<usize>,
-    warmth: Warmth,
+    whole: Option<Warmth>,
+    prelude: Option<Warmth<Prelude>>,
 }
 
 impl Plan {
@@ -63,7 +67,8 @@ impl Plan {
         let evaluator = Evaluator { computations: &module.computations, numerics, core: &CoreState::default() };
         let graph = Graph::of_run(evaluator, computation, instructions, &live_after);
         let steps = schedule::schedule(&graph)?;
-        let candidate = Warmth::of(&[&graph]).filter(|_| steps.steps.len() > FEW_STEPS).map(|warmth| {
+        let (whole, prelude) = (Warmth::of(&[&graph]), Prelude::warmth(&graph));
+        let candidate = (steps.steps.len() > FEW_STEPS && (whole.is_some() || prelude.is_some())).then(|| {
             let slots = graph.nodes.values().filter_map(|node| match node.kind {
                 Kind::Slot { instruction, .. } => Some(instruction),
                 _ => None,
@@ -74,7 +79,8 @@ impl Plan {
                 live_after: instructions.iter().copied().filter(|&id| live_after(id)).collect(),
                 spent: slots.filter(|&id| !live_after(id)).map(InstrId::index).collect(),
                 results: graph.results.iter().map(|(id, _)| id.index()).collect(),
-                warmth,
+                whole,
+                prelude,
             })
         });
         Ok(Plan { module: module.clone(), numerics, steps, candidate })
@@ -84,32 +90,41 @@ impl Plan {
     /// other value that the run reads may be taken.
     pub fn run(&self, slots: &mut [Value], core: &CoreState) -> Result<()> {
         let evaluator = Evaluator { computations: &self.module.computations, numerics: self.numerics, core };
-        if let Some(candidate) = &self.candidate
-            && let Some(compiled) = candidate.warmth.compiled(|| candidate.compile(evaluator, slots))
-            && let Some(mut tensors) = compiled.tensors(slots)
-        {
-            candidate.spent.iter().for_each(|&slot| slots[slot] = Value::Absent);
-            compiled.run(&mut tensors, 0);
-            candidate.results.iter().zip(compiled.results(&tensors)).for_each(|(&slot, value)| slots[slot] = value);
-            return Ok(());
-        }
-        self.steps.run(slots, evaluator)
+        let as_code = self.candidate.as_ref().and_then(|candidate| candidate.run(slots, evaluator));
+        as_code.unwrap_or_else(|| self.steps.run(slots, evaluator))
     }
 
-    /// Lets the next run compile it, if it can be.
+    /// Lets the next run compile it, or else its prelude.
     pub fn warm_up(&self) {
-        self.candidate.iter().for_each(|candidate| candidate.warmth.wait(0));
+        let Some(candidate) = &self.candidate else { return };
+        candidate.whole.iter().for_each(|warmth| warmth.wait(0));
+        candidate.prelude.iter().for_each(|warmth| warmth.wait(0));
     }
 
-    /// Whether it has become machine code.
+    /// Whether all of it has become machine code.
     pub fn is_compiled(&self) -> bool {
-        self.candidate.as_ref().is_some_and(|candidate| candidate.warmth.is_compiled())
+        self.candidate.iter().flat_map(|candidate| &candidate.whole).any(Warmth::is_compiled)
+    }
+
+    pub fn has_compiled_prelude(&self) -> bool {
+        self.candidate.iter().flat_map(|candidate| &candidate.prelude).any(Warmth::is_compiled)
     }
 }
 
 impl Candidate {
-    fn compile(&self, evaluator: Evaluator<'_>, slots: &[Value]) -> Option<Compiled> {
-        let graph = Graph::of_run(evaluator, self.computation, &self.instructions, &|id| self.live_after.contains(&id));
-        native::compile_run(&graph, slots)
+    /// `None` if there is no code for these operands, or not yet.
+    fn run(&self, slots: &mut [Value], evaluator: Evaluator<'_>) -> Option<Result<()>> {
+        let graph =
+            || Graph::of_run(evaluator, self.computation, &self.instructions, &|id| self.live_after.contains(&id));
+        let whole = self.whole.as_ref();
+        if let Some(compiled) = whole.and_then(|warmth| warmth.compiled(|| native::compile_run(&graph(), slots))) {
+            let mut tensors = compiled.tensors(slots)?;
+            self.spent.iter().for_each(|&slot| slots[slot] = Value::Absent);
+            compiled.run(&mut tensors, 0);
+            self.results.iter().zip(compiled.results(&tensors)).for_each(|(&slot, value)| slots[slot] = value);
+            return Some(Ok(()));
+        }
+        let prelude = self.prelude.as_ref().filter(|_| whole.is_none_or(Warmth::has_failed))?;
+        prelude.compiled(|| Prelude::compile(graph(), slots))?.run(slots, evaluator)
     }
 }

@@ -1,6 +1,5 @@
 //! From the graph to steps: what each computes, where that is stored, and when it is freed.
 
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
@@ -13,16 +12,17 @@ use tpusim_tensor::{DType, Stream, View};
 use super::Site;
 use super::fusion::{FusedLoop, Fusion, fuse, strided};
 use super::graph::{Graph, Kind, NodeId};
+use super::in_place::with_updates_late;
 use super::steps::{Action, Input, Kernel, Location, Reduction, SeveralResults, Step, Steps};
 use crate::eval::check_fits;
 use crate::eval::control::blame;
-use crate::{Op, Result, Shape};
+use crate::{Result, Shape};
 
 /// A step that still names nodes.
-struct Draft {
+pub(super) struct Draft {
     action: Action,
-    inputs: SmallVec<[NodeId; 4]>,
-    node: NodeId,
+    pub inputs: SmallVec<[NodeId; 4]>,
+    pub node: NodeId,
     further_results: Vec<NodeId>,
 }
 
@@ -34,27 +34,6 @@ pub(super) fn schedule(graph: &Graph<'_>) -> Result<Steps> {
     }
     let drafts = with_updates_late(graph, drafts);
     Ok(Placer::new(graph, &drafts).place(drafts))
-}
-
-/// Puts off an update of an array that later steps still read, until its result is wanted. It may then be done in place.
-fn with_updates_late(graph: &Graph<'_>, drafts: Vec<Draft>) -> Vec<Draft> {
-    let mut last_reader: SecondaryMap<NodeId, usize> = SecondaryMap::new();
-    for (place, draft) in drafts.iter().enumerate() {
-        draft.inputs.iter().for_each(|&input| last_reader[input] = place);
-    }
-    let (mut ordered, mut put_off) = (Vec::with_capacity(drafts.len()), BTreeMap::new());
-    for (place, draft) in drafts.into_iter().enumerate() {
-        ordered.extend(draft.inputs.iter().filter_map(|input| put_off.remove(&input.index())));
-        let op = &graph.instruction(graph.nodes[draft.node].site).op;
-        let is_update = matches!((&draft.action, op), (Action::Evaluate, Op::Scatter { .. } | Op::DynamicUpdateSlice));
-        if is_update && last_reader[draft.inputs[0]] > place {
-            put_off.insert(draft.node.index(), draft);
-        } else {
-            ordered.push(draft);
-        }
-    }
-    ordered.extend(put_off.into_values());
-    ordered
 }
 
 /// The stored nodes in their order, except that a tuple is taken apart at once. It then lets go of its parts before
@@ -77,7 +56,7 @@ fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>
     let (node, instruction) = (&graph.nodes[id], graph.instruction(graph.nodes[id].site));
     let operands = SmallVec::from_slice(&node.operands);
     let (action, inputs) = match (&node.kind, &instruction.shape) {
-        (Kind::Slot { .. } | Kind::Constant(_), _) => return Ok(None),
+        (Kind::Slot { .. } | Kind::Given(_) | Kind::Constant(_), _) => return Ok(None),
         (Kind::Tuple, _) => (Action::Tuple, operands),
         (Kind::Part(index), _) => (Action::Part(*index), operands),
         (Kind::View(view), _) => (Action::Array(Kernel::Read(view.clone())), operands),
@@ -215,10 +194,18 @@ impl<'a> Placer<'a> {
     fn new(graph: &'a Graph<'a>, drafts: &[Draft]) -> Placer<'a> {
         let (mut locations, mut uses, mut moves) = (SecondaryMap::new(), SecondaryMap::new(), Vec::new());
         drafts.iter().flat_map(|draft| &draft.inputs).for_each(|&input| uses[input] += 1);
+        let mut plan = Steps::default();
         for (id, node) in &graph.nodes {
-            if let Kind::Slot { instruction, live_after } = node.kind {
-                locations[id] = Some(Location::Slot(instruction.index()));
-                uses[id] += usize::from(live_after);
+            match node.kind {
+                Kind::Slot { instruction, live_after } => {
+                    locations[id] = Some(Location::Slot(instruction.index()));
+                    uses[id] += usize::from(live_after);
+                }
+                Kind::Given(place) => {
+                    locations[id] = Some(Location::Temporary(place));
+                    plan.temporaries += 1;
+                }
+                _ => {}
             }
         }
         for &(instruction, node) in &graph.results {
@@ -230,7 +217,7 @@ impl<'a> Placer<'a> {
                 locations[node] = Some(slot);
             }
         }
-        Placer { graph, plan: Steps::default(), locations, uses, free: Vec::new(), moves }
+        Placer { graph, plan, locations, uses, free: Vec::new(), moves }
     }
 
     fn place(mut self, drafts: Vec<Draft>) -> Steps {

@@ -96,6 +96,12 @@ impl Steps {
         }
     }
 
+    /// The `given` values are the first temporaries.
+    pub fn run_given(&self, mut given: Vec<Value>, slots: &mut [Value], evaluator: Evaluator<'_>) -> Result<()> {
+        given.resize(self.temporaries, Value::Absent);
+        self.run_with(slots, &mut given, evaluator)
+    }
+
     fn run_with(&self, slots: &mut [Value], temporaries: &mut [Value], evaluator: Evaluator<'_>) -> Result<()> {
         let mut store = Store { slots, temporaries, constants: &self.constants };
         for step in &self.steps {

@@ -17,7 +17,7 @@ use tpusim_tensor::{DType, Dims, Tensor};
 use self::held::{Held, Memory};
 pub(super) use self::nest::Nest;
 use self::translate::translate;
-use super::graph::{Graph, Kind};
+use super::graph::{Graph, Kind, Node};
 use crate::eval::Numerics;
 use crate::{ComputationId, InstrId, Op, Value};
 
@@ -25,16 +25,20 @@ use crate::{ComputationId, InstrId, Op, Value};
 pub(super) const LOG: usize = 0;
 
 /// Counts runs until interpreting them has cost about what compiling does.
-pub(super) struct Warmth {
+pub(super) struct Warmth<T = Compiled> {
     /// Roughly the instructions of the CPU that a run would execute.
     pub work: usize,
     runs_to_go: AtomicUsize,
-    compiled: OnceLock<Option<Compiled>>,
+    compiled: OnceLock<Option<T>>,
 }
 
-impl Warmth {
+impl<T> Warmth<T> {
     /// `None` if it is plain that the graphs can't become machine code.
-    pub fn of(graphs: &[&Graph<'_>]) -> Option<Warmth> {
+    pub fn of(graphs: &[&Graph<'_>]) -> Option<Warmth<T>> {
+        Warmth::of_nodes(graphs.iter().flat_map(|&graph| graph.nodes.values().map(move |node| (graph, node))))
+    }
+
+    pub fn of_nodes<'g>(all: impl Iterator<Item = (&'g Graph<'g>, &'g Node<'g>)>) -> Option<Warmth<T>> {
         /// What compiling costs at least, and for each instruction, in interpreted nodes.
         const COST: (usize, usize) = (4000, 150);
         const MOST_SIZE: usize = 8000;
@@ -42,7 +46,7 @@ impl Warmth {
         const LONG_NODE: usize = 16;
         const VECTORS_PER_NODE: usize = 256;
         let (mut nodes, mut size, mut in_loops) = (1, 1, 0);
-        for (graph, node) in graphs.iter().flat_map(|graph| graph.nodes.values().map(move |node| (graph, node))) {
+        for (graph, node) in all {
             let len = node.array.map_or(1, |(_, len)| len);
             match (&node.kind, &graph.instruction(node.site).op) {
                 _ if matches!(graph.evaluator.numerics, Numerics::Nudged(_)) => return None,
@@ -69,7 +73,7 @@ impl Warmth {
 
     /// Counts a run.
     #[inline]
-    pub fn compiled(&self, compile: impl FnOnce() -> Option<Compiled>) -> Option<&Compiled> {
+    pub fn compiled(&self, compile: impl FnOnce() -> Option<T>) -> Option<&T> {
         match self.runs_to_go.load(Ordering::Relaxed) {
             0 => self.compiled.get_or_init(compile).as_ref(),
             runs => {
@@ -86,6 +90,10 @@ impl Warmth {
 
     pub fn is_compiled(&self) -> bool {
         matches!(self.compiled.get(), Some(Some(_)))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.compiled.get(), Some(None))
     }
 }
 
