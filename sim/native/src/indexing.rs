@@ -9,7 +9,7 @@ use tpusim_tensor::{DType, View};
 use crate::array::{Array, Lane};
 use crate::long::MOST_FOR_ANY_WORK;
 use crate::memory::Shift;
-use crate::{Buffer, Emitter, Long};
+use crate::{Buffer, Emitter, Long, MOST_ELEMENTS};
 
 impl Emitter<'_> {
     /// A window that would stick out is moved back in.
@@ -21,6 +21,13 @@ impl Emitter<'_> {
             window.in_packed.into_iter().zip(elements.lanes).for_each(|(place, lane)| out.lanes[place] = lane);
         }
         Some(out)
+    }
+
+    /// The index vectors of a gather, which may have a few times as many elements as its result.
+    pub fn load_indices(&mut self, buffer: Buffer) -> Option<Array> {
+        const MOST_COMPONENTS: usize = 4;
+        let places = (buffer.count() <= MOST_COMPONENTS * MOST_ELEMENTS).then(|| Vec::from_iter(0..buffer.count()))?;
+        self.load_shifted(buffer, None, &places)
     }
 
     /// Overwrites the windows, or merges by `op`. One that would stick out is moved back in, or else dropped.

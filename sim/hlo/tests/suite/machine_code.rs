@@ -260,3 +260,16 @@ fn the_small_start_of_a_large_run_is_compiled_by_itself() {
     assert!(plan.has_compiled_prelude() && !plan.is_compiled());
     assert!(results == [expected.clone(), expected]);
 }
+
+#[test]
+fn a_gather_may_have_more_indices_than_fit_the_registers() {
+    let text = "ENTRY main {
+        table = f32[30,30] parameter(0)  tour = s32[200,1] parameter(1)
+        pairs = s32[200,2] concatenate(tour, negate(tour)), dimensions={1}
+        legs = f32[200] gather(table, pairs), offset_dims={}, collapsed_slice_dims={0,1}, start_index_map={0,1},
+            index_vector_dim=1, slice_sizes={1,1}
+        ROOT doubled = add(legs, legs)
+    }";
+    let table = Tensor::from_i64s(DType::F32, &[30, 30], &Vec::from_iter(0..900));
+    assert!(agrees(text, &[table, Tensor::from_i64s(DType::S32, &[200, 1], &Vec::from_iter(-100..100))]));
+}

@@ -179,7 +179,11 @@ impl Translator<'_, '_> {
             Op::Gather(gather) => Windows::of_gather(x.dims()?, rest[0].dims()?, gather),
             _ => Windows::of_slice(x.dims()?, dims),
         };
-        Some((self.memory.buffer(self.emitter, x)?, Array::chain(&self.arrays(rest)?)?, windows))
+        let indices = match (self.arrays(rest), rest) {
+            (None, [all]) => self.memory.buffer(self.emitter, all).and_then(|it| self.emitter.load_indices(it))?,
+            (arrays, _) => Array::chain(&arrays?)?,
+        };
+        Some((self.memory.buffer(self.emitter, x)?, indices, windows))
     }
 
     /// Finds out where each element goes by letting the kernel move the elements' numbers.
