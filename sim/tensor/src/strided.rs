@@ -1,10 +1,12 @@
 //! The loops that move elements between views. They know an element's size, not its type.
 
+use std::cmp::Reverse;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use crate::stream::{Cursor, Lines};
-use crate::{Tensor, View, parallel};
+use crate::{Dims, Tensor, View, parallel};
 
 /// A transposition goes tile by tile, so that each cache line that it reads is used in full.
 const TILE: usize = 32;
@@ -249,7 +251,12 @@ impl Tensor {
             let len = to.len() * size;
             return copy_bytes(&mut target[to.offset * size..][..len], &source[from.offset * size..][..len]);
         }
-        in_bands(target, [to, from], size, &|walk, band, origin| walk.copy(size, band, source, origin));
+        // Walked in the target's order, a transposition is always one of the source.
+        let mut order = Dims::from_iter(0..to.dims.len());
+        order.sort_by_key(|&axis| Reverse(to.strides[axis].unsigned_abs()));
+        in_bands(target, [to, from].map(|view| view.select_axes(&order)).each_ref(), size, &|walk, band, origin| {
+            walk.copy(size, band, source, origin)
+        });
     }
 
     /// The view of the whole tensor.
