@@ -38,6 +38,10 @@ pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
                 redo_nans(out, [inputs[0], inputs[1]], |x, y| x % y);
             })
         },
+        (DType::F32, Divide) => |out: &mut [u8], &[a, b, _]: &Inputs<'_>, params| match exact_reciprocal(b) {
+            Some(factor) => each!(wide |a, b: f32| a * b)(out, &[a, cast_slice(&[factor]), &[]], params),
+            None => each!(wide |a, b: f32| a / b)(out, &[a, b, &[]], params),
+        },
         (DType::F32, _) => float32(op)?,
         (DType::F64, _) => float64(op)?,
         (DType::Pred, And | Minimum | Multiply) => each!(wide |a, b: u8| a & b),
@@ -55,6 +59,13 @@ pub(crate) fn kernel(op: BinaryOp, dtype: DType) -> Option<Kernel> {
         _ => return None,
     };
     Some(Kernel::new(run, dtype))
+}
+
+/// Of a single `f32` that is a power of two. Multiplying by it gives the quotient's bits, several times as fast.
+fn exact_reciprocal(divisor: &[u8]) -> Option<f32> {
+    const FRACTION: u32 = (1 << (f32::MANTISSA_DIGITS - 1)) - 1;
+    let &[divisor] = cast_slice::<u8, f32>(divisor) else { return None };
+    Some(divisor.recip()).filter(|factor| divisor.to_bits() & FRACTION == 0 && factor.is_normal())
 }
 
 macro_rules! float_loops {

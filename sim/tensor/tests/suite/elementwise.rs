@@ -245,3 +245,16 @@ fn integers_divide_exactly_next_to_multiples() {
         assert!(binary(BinaryOp::Divide, &a, &b).unwrap() == Tensor::from_i64s(dtype, &[near.len()], &expected));
     }
 }
+
+#[test]
+fn one_divisor_gives_the_bits_that_many_do() {
+    let xs = Vec::from_iter((0..=u32::MAX).step_by(3_999_971).map(f32::from_bits).filter(|x| !x.is_nan()));
+    let x = Tensor::from_slice(&[xs.len()], &xs);
+    for divisor in [1.0, -2.0, 3.0, 0.25, 2_f32.powi(127), f32::MIN_POSITIVE, 0.0, f32::INFINITY] {
+        let mut builder = Builder::default();
+        let operands = [builder.input(DType::F32, None), builder.constant(&Tensor::scalar(divisor))];
+        let quotient = builder.apply(Op::Binary(BinaryOp::Divide), &operands, DType::F32).unwrap();
+        let quotients = builder.finish(&[quotient]).run_single(&[&x], x.dims()).unwrap();
+        assert_floats(&quotients, &Vec::from_iter(xs.iter().map(|x| f64::from(x / divisor))));
+    }
+}

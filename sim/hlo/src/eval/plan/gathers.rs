@@ -28,14 +28,17 @@ impl Graph<'_> {
         let (row_len, starts) = windows.row_starts(&dims.offset_dims).filter(|_| len > 0)?;
         let rows = Some(len / row_len).filter(|&rows| i32::try_from(rows).is_ok())?;
         let mut numbers = RowNumbers { graph: self, site, dtype: index_shape.dtype, row_len };
-        let (batch, mut total) = (windows.packed_starts.dims(), numbers.of_starts(&starts));
+        let all_start_at_zero = (0..starts.dims().len()).all(|axis| starts.repeats_along(axis));
+        let (batch, mut total) =
+            (windows.packed_starts.dims(), (!all_start_at_zero).then(|| numbers.of_starts(&starts)));
         let batch_axes: Dims = (0..starts.dims().len()).filter(|axis| !dims.offset_dims.contains(axis)).collect();
         for (position, &component) in windows.components.iter().enumerate().filter(|(_, it)| it.last > 0) {
             let wanted = numbers.graph.component(indices, index_shape, [dims.index_vector_dim, position], site);
             let moved = numbers.of_component(wanted, component, batch);
             let moved = numbers.graph.view(moved, View::dense(batch).broadcast(starts.dims(), &batch_axes), site);
-            total = numbers.apply(Binary(BinaryOp::Add), &[total, moved]);
+            total = Some(total.map_or(moved, |total| numbers.apply(Binary(BinaryOp::Add), &[total, moved])));
         }
+        let total = total.unwrap_or_else(|| numbers.of_starts(&starts));
         Some(self.push(Kind::Stream(Stream::Picked { rows, row_len }), &[table, total], site))
     }
 
