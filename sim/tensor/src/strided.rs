@@ -158,15 +158,17 @@ impl Walk {
     }
 }
 
-/// Cuts a large window of `target` along its first axis, and has the threads `visit` the bands. Each visit is to do a
-/// walk in a part of `target`, from an origin.
-pub(crate) fn in_bands(
-    target: &mut [u8],
-    [to, from]: [&View; 2],
-    size: usize,
-    visit: &(dyn Fn(&Walk, &mut [u8], Origin) + Sync),
-) {
-    let axis = to.dims.iter().position(|&len| len > 1).filter(|_| to.len() * size >= 2 * TASK_BYTES);
+type Visit<'a> = dyn Fn(&mut [u8], [&View; 2]) + Sync + 'a;
+
+/// Whether a window of elements of `size` bytes is large enough to be shared out.
+pub(crate) fn has_bands(window: &View, size: usize) -> bool {
+    window.len() * size >= 2 * TASK_BYTES
+}
+
+/// Cuts a large window `to` of `target` along its first axis. The threads `visit` the bands, each with its parts of the views.
+pub(crate) fn in_bands(target: &mut [u8], [to, from]: [&View; 2], size: usize, visit: &Visit<'_>) {
+    const BAND_BYTES: usize = TASK_BYTES / 2;
+    let axis = to.dims.iter().position(|&len| len > 1).filter(|_| has_bands(to, size));
     let keeps_apart = |&axis: &usize| {
         let mut inner = to.dims.iter().zip(&to.strides).skip(axis + 1);
         let reach =
@@ -174,10 +176,10 @@ pub(crate) fn in_bands(
         reach.is_some_and(|reach| reach < to.strides[axis])
     };
     let Some(axis) = axis.filter(keeps_apart) else {
-        return visit(&Walk::new(to, from), target, (to.offset, from.offset));
+        return visit(target, [to, from]);
     };
     let (len, stride) = (to.dims[axis], to.strides[axis] as usize);
-    let rows = TASK_BYTES.div_ceil(to.len() / len * size);
+    let rows = BAND_BYTES.div_ceil(to.len() / len * size);
     let bands = target[to.offset * size..].chunks_mut(rows * stride * size).take(len.div_ceil(rows));
     parallel::for_each(bands.enumerate(), |(task, band)| {
         let [to, from] = [to, from].map(|view| {
@@ -185,7 +187,7 @@ pub(crate) fn in_bands(
             part.restrict(axis, task * rows, 1, rows.min(len - task * rows));
             part
         });
-        visit(&Walk::new(&to, &from), band, (0, from.offset));
+        visit(band, [&View { offset: 0, ..to }, &from]);
     });
 }
 
@@ -254,8 +256,9 @@ impl Tensor {
         // Walked in the target's order, a transposition is always one of the source.
         let mut order = Dims::from_iter(0..to.dims.len());
         order.sort_by_key(|&axis| Reverse(to.strides[axis].unsigned_abs()));
-        in_bands(target, [to, from].map(|view| view.select_axes(&order)).each_ref(), size, &|walk, band, origin| {
-            walk.copy(size, band, source, origin)
+        let views = [to, from].map(|view| view.select_axes(&order));
+        in_bands(target, views.each_ref(), size, &|band, [to, from]| {
+            Walk::new(to, from).copy(size, band, source, (to.offset, from.offset));
         });
     }
 

@@ -291,3 +291,31 @@ fn a_gather_takes_along_any_axis() {
         &[counted(DType::F32, &[6, 5, 4, 3], |i| i), indices(&[9, 1]), indices(&[2, 7, 1])],
     );
 }
+
+#[test]
+fn a_loop_yields_straight_into_a_window_that_fits() {
+    let text = "merge { a = TYPE[] parameter(0)  MERGE }
+    ENTRY main {
+        x = TYPE[500,300] parameter(0)  y = TYPE[500,300] parameter(1)
+        above = TYPE[499,298] slice(y), slice={[0:499], [1:299]}
+        below = TYPE[499,298] slice(y), slice={[1:500], [2:300]}
+        change = subtract(above, below)
+        new = TYPE[500,300] scatter(x, s32[2] constant({START, 1}), add(change, above)), update_window_dims={0,1},
+            inserted_window_dims={}, scatter_dims_to_operand_dims={0,1}, index_vector_dim=0, to_apply=merge
+        ROOT all = tuple(new, ALSO)
+    }";
+    for (dtype, merge, start, also) in [
+        (DType::F32, Some("add"), "1", "y"),
+        (DType::F32, Some("add"), "2", "y"),
+        (DType::S32, Some("maximum"), "0", "x, change"),
+        (DType::Bf16, None, "1", "y"),
+        (DType::Bf16, Some("add"), "1", "y"),
+    ] {
+        let merge = merge.map_or("ROOT b = TYPE[] parameter(1)".into(), |op| {
+            format!("b = TYPE[] parameter(1)  ROOT c = {op}(a, b)")
+        });
+        let text = text.replace("MERGE", &merge).replace("START", start).replace("ALSO", also);
+        let arguments = [61, 47].map(|period| counted(dtype, &[500, 300], |i| i * i % period));
+        assert_planning_changes_nothing(&text.replace("TYPE", &dtype.to_string()), &arguments);
+    }
+}

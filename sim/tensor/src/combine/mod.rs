@@ -1,11 +1,13 @@
 //! How reductions and scatters merge new elements into those that they have.
 
 mod loops;
+mod window;
 
 use std::ops::Range;
 
 pub use loops::LANES;
 pub(crate) use loops::Loops;
+pub use window::WindowUpdate;
 
 use crate::spec::BinaryOp;
 use crate::strided::{self, Origin, RunLoop, Walk};
@@ -42,6 +44,15 @@ impl Combiner<'_> {
         }
     }
 
+    /// The loop that merges runs of elements as they are stored, if there is one.
+    fn run_loop(self, dtype: DType) -> Option<RunLoop> {
+        match self {
+            Combiner::Assign => Some(strided::copier(dtype.size())),
+            Combiner::Binary(op) if dtype == dtype.wide() => Loops::of(op, dtype).ok().map(|loops| loops.merge),
+            _ => None,
+        }
+    }
+
     /// For each origin in turn, merges the elements of `sources` under `from` into those of `targets` under `to`.
     /// An origin is the offset of both views.
     pub(crate) fn merge(
@@ -50,13 +61,7 @@ impl Combiner<'_> {
         (sources, from): (&[Tensor], &View),
         origins: &dyn Origins,
     ) -> Result<()> {
-        let dtype = targets[0].dtype();
-        let each = match self {
-            Combiner::Assign if targets.len() == 1 => Some(strided::copier(dtype.size())),
-            Combiner::Binary(op) if dtype == dtype.wide() => Some(Loops::of(op, dtype)?.merge),
-            _ => None,
-        };
-        if let Some(each) = each {
+        if let Some(each) = self.run_loop(targets[0].dtype()).filter(|_| targets.len() == 1) {
             if origins.count() == 1 {
                 merge_in_bands([to, from], each, &mut targets[0], sources[0].bytes(), origins);
             } else {
@@ -105,7 +110,9 @@ fn merge_in_bands([to, from]: [&View; 2], each: RunLoop, target: &mut Tensor, so
     origins.visit(0..1, &mut |some| {
         let Some(&(to_offset, from_offset)) = some.first() else { return };
         let views = [&View { offset: to_offset, ..to.clone() }, &View { offset: from_offset, ..from.clone() }];
-        strided::in_bands(target, views, size, &|walk, band, origin| walk.apply(each, band, source, &[origin]));
+        strided::in_bands(target, views, size, &|band, [to, from]| {
+            Walk::new(to, from).apply(each, band, source, &[(to.offset, from.offset)]);
+        });
     });
 }
 

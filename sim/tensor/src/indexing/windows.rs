@@ -1,7 +1,7 @@
 //! The geometry of gathers, scatters and dynamic slices.
 
 use crate::spec::{GatherDims, ScatterDims};
-use crate::{Dims, Stream, View};
+use crate::{Dims, Stream, Tensor, View};
 
 /// Where the windows of a gather or a scatter lie, given only the dimensions. The packed array is a gather's result or a
 /// scatter's updates.
@@ -100,6 +100,19 @@ impl Windows {
             packed_dims: packed.dims,
             in_packed,
         }
+    }
+
+    /// Where the packed array goes, if it is one window that fits at these `indices`.
+    pub fn only_window(&self, indices: &Tensor) -> Option<View> {
+        (self.packed_starts.len() == 1).then_some(())?;
+        let moved = |(wanted, component): (i64, &Component)| {
+            usize::try_from(wanted)
+                .ok()
+                .filter(|&wanted| wanted <= component.last)
+                .map(|wanted| wanted * component.stride)
+        };
+        let offset = indices.to_i64_vec().into_iter().zip(&self.components).map(moved).sum::<Option<usize>>()?;
+        Some(View { offset, ..self.in_operand.clone() })
     }
 
     /// The length of a window, if its elements are neighbours both in the operand and in the packed array.

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use tpusim_tensor::{Stream, View};
 
 use super::graph::{Graph, Kind, NodeId};
+use super::window_update::UPDATES;
 
 /// A loop keeps all its inputs alive until it runs.
 const MOST_COMPUTED_INPUTS: usize = 24;
@@ -23,7 +24,7 @@ pub(super) struct Fusion {
 
 #[derive(Default)]
 pub(super) struct FusedLoop {
-    /// Last first. A reduction is not among them.
+    /// Last first. A reduction or an update of a window is not among them.
     pub members: Vec<NodeId>,
     /// Those besides the root that are stored.
     pub further_results: Vec<NodeId>,
@@ -63,13 +64,19 @@ pub(super) fn fuse(graph: &Graph<'_>) -> Fusion {
             continue;
         }
         let root = fusion.place(graph, id, readers[id]);
+        let is_window_update = graph.window_update(id).is_some();
+        if is_window_update {
+            fusion.loops.insert(id, FusedLoop::default());
+        }
         for (position, &operand) in node.operands.iter().enumerate() {
             match node.kind {
                 Kind::Dot { .. } => readers[graph.viewed(operand).0].add_other(root.index()),
-                _ if reads_in_order(&node.kind, position) => match strided(graph, operand) {
-                    (source, None) => readers[source].add_loop(root),
-                    (source, Some(_)) => readers[source].add_other(root.index()),
-                },
+                _ if reads_in_order(&node.kind, position) || is_window_update && position == UPDATES => {
+                    match strided(graph, operand) {
+                        (source, None) => readers[source].add_loop(root),
+                        (source, Some(_)) => readers[source].add_other(root.index()),
+                    }
+                }
                 _ => readers[operand].add_other(root.index()),
             }
         }

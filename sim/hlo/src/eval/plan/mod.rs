@@ -16,6 +16,7 @@ mod prelude;
 mod repeats;
 mod schedule;
 mod steps;
+mod window_update;
 
 use std::sync::Arc;
 

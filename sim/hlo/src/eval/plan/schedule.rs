@@ -13,7 +13,8 @@ use super::Site;
 use super::fusion::{FusedLoop, Fusion, fuse, strided};
 use super::graph::{Graph, Kind, NodeId};
 use super::in_place::with_updates_late;
-use super::steps::{Action, Input, Kernel, Location, Reduction, SeveralResults, Step, Steps};
+use super::steps::{Action, Input, Kernel, Location, Reduction, SeveralResults, Step, Steps, Update};
+use super::window_update::UPDATES;
 use crate::eval::check_fits;
 use crate::eval::control::blame;
 use crate::{Result, Shape};
@@ -85,6 +86,13 @@ fn draft(graph: &Graph<'_>, id: NodeId, fusion: &Fusion) -> Result<Option<Draft>
                 None => Kernel::Dot(Box::new((views, dims)), result.dtype),
             };
             (Action::Array(kernel), SmallVec::from_slice(&sources))
+        }
+        _ if let Some(update) = graph.window_update(id) => {
+            let mut writer = LoopWriter::new(graph);
+            writer.add_members(&fusion.loops[&id])?;
+            let terms = writer.read(operands[UPDATES]);
+            writer.inputs.insert(0, operands[0]);
+            (Action::Update(Box::new(Update { program: writer.builder.finish(&[terms]), update })), writer.inputs)
         }
         _ => (Action::Evaluate, operands),
     };

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use smallvec::SmallVec;
-use tpusim_tensor::combine::Combiner;
+use tpusim_tensor::combine::{Combiner, WindowUpdate};
 use tpusim_tensor::elementwise::Program;
 use tpusim_tensor::product::{self, Factor, PlainDot};
 use tpusim_tensor::spec::{BinaryOp, DotDims};
@@ -42,6 +42,7 @@ pub(super) enum Action {
     Evaluate,
     Array(Kernel),
     Several(Box<SeveralResults>),
+    Update(Box<Update>),
 }
 
 /// Work on arrays whose sizes are known in advance.
@@ -60,6 +61,12 @@ pub(super) struct SeveralResults {
     pub input_types: Vec<DType>,
     /// Each one's dimensions, and the inputs that it follows from.
     pub results: Vec<(Dims, Vec<usize>)>,
+}
+
+/// Its first input is what it updates. The others are the program's.
+pub(super) struct Update {
+    pub program: Program,
+    pub update: WindowUpdate,
 }
 
 /// Its last input is the initial value.
@@ -118,6 +125,9 @@ impl Steps {
                 Action::Array(kernel) => {
                     kernel.run(&step.inputs, &store).map_err(|error| blame(&within()[step.site.1], error))?
                 }
+                Action::Update(update) => {
+                    update.run(&step.inputs, &mut store).map_err(|error| blame(&within()[step.site.1], error))?
+                }
                 Action::Several(several) => {
                     let values =
                         several.run(&step.inputs, &store).map_err(|error| blame(&within()[step.site.1], error))?;
@@ -127,7 +137,7 @@ impl Steps {
                     continue;
                 }
             };
-            if let Action::Part(_) | Action::Array(_) = step.action {
+            if let Action::Part(_) | Action::Array(_) | Action::Update(_) = step.action {
                 store.release(&step.inputs);
             }
             store.set(step.output, value);
@@ -139,11 +149,7 @@ impl Steps {
 impl Kernel {
     #[inline]
     fn run(&self, inputs: &[Input], store: &Store<'_>) -> Result<Value> {
-        let mut tensors: SmallVec<[&Tensor; 8]> = SmallVec::new();
-        for &input in inputs {
-            let Some(tensor) = store.tensor(input)? else { return Ok(Value::Absent) };
-            tensors.push(tensor);
-        }
+        let Some(tensors) = store.tensors(inputs)? else { return Ok(Value::Absent) };
         Ok(Value::Array(match self {
             Kernel::Read(view) => tensors[0].read(view),
             Kernel::Loop(program, dims) => program.run_single(&tensors, dims)?,
@@ -184,6 +190,16 @@ impl SeveralResults {
     }
 }
 
+impl Update {
+    fn run(&self, inputs: &[Input], store: &mut Store<'_>) -> Result<Value> {
+        let Some(mut target) = store.tensor(inputs[0])?.cloned() else { return Ok(Value::Absent) };
+        store.release(&inputs[..1]);
+        let Some(tensors) = store.tensors(&inputs[1..])? else { return Ok(Value::Absent) };
+        self.update.run(&mut target, &self.program, &tensors)?;
+        Ok(Value::Array(target))
+    }
+}
+
 impl Reduction {
     fn run(&self, tensors: &[&Tensor]) -> Result<Tensor> {
         let (Reduction { dims, axes, op, .. }, init) = (self, tensors[tensors.len() - 1]);
@@ -219,6 +235,17 @@ impl Store<'_> {
             Value::Array(_) => Err(Error::new("an operand is smaller than its shape, which has no bounds")),
             _ => Ok(None),
         }
+    }
+
+    /// `None` if any is absent.
+    #[inline(always)]
+    fn tensors(&self, inputs: &[Input]) -> Result<Option<SmallVec<[&Tensor; 8]>>> {
+        let mut tensors = SmallVec::new();
+        for &input in inputs {
+            let Some(tensor) = self.tensor(input)? else { return Ok(None) };
+            tensors.push(tensor);
+        }
+        Ok(Some(tensors))
     }
 
     #[inline(always)]
