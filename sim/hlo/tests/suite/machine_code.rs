@@ -12,15 +12,19 @@ use crate::writer::{Menu, random_program};
 
 const TYPES: &[DType] = &[DType::F32, DType::S32, DType::U32, DType::F64, DType::S64, DType::U64, DType::Pred];
 
-/// The entry's plan, and its results when cold and when warm.
+/// The entry's plan, and its results when cold and when warm. The last argument is wanted again afterwards.
 fn run_twice(module: &Arc<Module>, arguments: &[Tensor]) -> (Plan, [Value; 2]) {
     let (entry, slot) = (module.entry(), |id: InstrId| id.as_u32() as usize);
     let instructions = Vec::from_iter(entry.instructions.keys().filter(|id| !entry.parameters.contains(id)));
-    let plan = Plan::new(module, module.entry, &instructions, |id| id == entry.root, Numerics::Exact).unwrap();
+    let live_after = |id| id == entry.root || Some(&id) == entry.parameters.last();
+    let plan = Plan::new(module, module.entry, &instructions, live_after, Numerics::Exact).unwrap();
     let run = || {
         let mut slots = vec![Value::Absent; entry.instructions.len()];
         entry.parameters.iter().zip(arguments).for_each(|(&id, x)| slots[slot(id)] = Value::Array(x.clone()));
         plan.run(&mut slots, &CoreState::default()).unwrap();
+        if let Some((&id, kept)) = entry.parameters.last().zip(arguments.last()) {
+            assert!(slots[slot(id)].as_tensor().is_some_and(|x| x.bytes() == kept.bytes()));
+        }
         slots.swap_remove(slot(entry.root))
     };
     let first = run();

@@ -45,6 +45,7 @@ type Site = (ComputationId, InstrId);
 struct Candidate {
     computation: ComputationId,
     instructions: Vec<InstrId>,
+    /// Among the run's instructions and their operands.
     live_after: FxHashSet<InstrId>,
     /// The slots that the run reads for the last time.
     spent: Vec<usize>,
@@ -70,15 +71,15 @@ impl Plan {
         let steps = schedule::schedule(&graph)?;
         let (whole, prelude) = (Warmth::of(&[&graph]), Prelude::warmth(&graph));
         let candidate = (steps.steps.len() > FEW_STEPS && (whole.is_some() || prelude.is_some())).then(|| {
-            let slots = graph.nodes.values().filter_map(|node| match node.kind {
+            let slots = Vec::from_iter(graph.nodes.values().filter_map(|node| match node.kind {
                 Kind::Slot { instruction, .. } => Some(instruction),
                 _ => None,
-            });
+            }));
             Box::new(Candidate {
                 computation,
                 instructions: instructions.to_vec(),
-                live_after: instructions.iter().copied().filter(|&id| live_after(id)).collect(),
-                spent: slots.filter(|&id| !live_after(id)).map(InstrId::index).collect(),
+                live_after: slots.iter().chain(instructions).copied().filter(|&id| live_after(id)).collect(),
+                spent: slots.into_iter().filter(|&id| !live_after(id)).map(InstrId::index).collect(),
                 results: graph.results.iter().map(|(id, _)| id.index()).collect(),
                 whole,
                 prelude,
