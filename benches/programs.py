@@ -307,11 +307,73 @@ def spectral_filter() -> Program:
     return smooth, [normal(256, 256), 1 + normal(256, 129)]
 
 
+def field_updates() -> Program:
+    def step(trip: Array, fields: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        e, hx, hy = fields
+        hx, hy = hx.at[:, :-1].add(-0.5 * jnp.diff(e, axis=1)), hy.at[:-1].add(0.5 * jnp.diff(e, axis=0))
+        e = e.at[1:, 1:].add(0.5 * (hy[1:, 1:] - hy[:-1, 1:] - hx[1:, 1:] + hx[1:, :-1]))
+        return e.at[100, 100].set(jnp.sin(0.1 * trip)), hx, hy
+
+    return lambda e: lax.fori_loop(0, 100, step, (e, e, e)), [normal(400, 400)]
+
+
+def walled_stencil() -> Program:
+    def step(_: Array, p: Array) -> Array:
+        p = p.at[1:-1, 1:-1].set(0.25 * (p[1:-1, 2:] + p[1:-1, :-2] + p[2:, 1:-1] + p[:-2, 1:-1]))
+        return p.at[:, -1].set(p[:, -2]).at[0].set(p[1]).at[:, 0].set(p[:, 1]).at[-1].set(1)
+
+    return lambda p: lax.fori_loop(0, 5000, step, p), [normal(41, 41)]
+
+
+def advection() -> Program:
+    def advect(density: Array, sources: Array) -> Any:
+        def step(_: Array, q: Array) -> Any:
+            return jax.scipy.ndimage.map_coordinates(q, list(sources - 50 * q), order=1, mode="wrap")
+
+        return lax.fori_loop(0, 20, step, density)
+
+    return advect, [normal(256, 256), np.indices((256, 256), np.float32)]
+
+
+def minibatch_sampler() -> Program:
+    def sample(features: Array, labels: Array, seed: Array) -> Any:
+        def step(w: Array, key: Array) -> tuple[Array, Array]:
+            for_batch, for_noise = jax.random.split(key)
+            rows = jax.random.randint(for_batch, (128,), 0, len(labels))
+            slope = jax.grad(lambda w: jnp.logaddexp(0, -labels[rows] * (features[rows] @ w)).mean())(w)
+            return w - 0.01 * slope + 0.01 * jax.random.normal(for_noise, w.shape), w
+
+        return lax.scan(step, features[0], jax.random.split(jax.random.key(seed), 1000))[1]
+
+    return sample, [normal(10_000, 50), normal(10_000), np.int32(1)]
+
+
+def matrix_completion() -> Program:
+    def step(factors: tuple[Array, Array], batch: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (users, items), (user, item, rating) = factors, batch
+        change = 0.01 * (rating - (users[user] * items[item]).sum(1))[:, None]
+        return (users.at[user].add(change * items[item]), items.at[item].add(change * users[user])), None
+
+    batches = (*rng.integers(0, 10_000, (2, 400, 256), np.int32), normal(400, 256))
+    return lambda factors, batches: lax.scan(step, factors, batches)[0], [(normal(10_000, 32),) * 2, batches]
+
+
+def rigid_bodies() -> Program:
+    def turn(rotations: Array, points: Array) -> Any:
+        def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            return state[0] @ rotations, jnp.einsum("nij,nj->ni", *state)
+
+        return lax.fori_loop(0, 20, step, (rotations, points))
+
+    return turn, [np.linalg.qr(normal(20_000, 3, 3))[0], normal(20_000, 3)]
+
+
 PROGRAMS = [
     transformer_training, transformer_bf16, convnet_training, decoding, lstm_training, embedding_training, adam_update,
     dropout_bits, sampling_sort, scalar_loop, heat_stencil, wave_stencil, jacobi_stencil, graph_training,
     metropolis_sampler, langevin_sampler, n_bodies, k_means, kalman_filter, branching_loop, nested_loops,
     recurrent_cell, page_rank, shortest_paths, rod_stencil, ensemble_ode, gaussian_process, spectral_filter,
+    field_updates, walled_stencil, advection, minibatch_sampler, matrix_completion, rigid_bodies,
 ]  # fmt: skip
 
 
