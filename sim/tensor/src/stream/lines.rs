@@ -8,6 +8,9 @@ use crate::View;
 use crate::elementwise::kernel::vectorized;
 use crate::strided::copy_near;
 
+/// The 32-bit elements of the widest vector.
+const GROUP: usize = 16;
+
 #[derive(Clone, Copy)]
 struct Wheel {
     index: usize,
@@ -55,6 +58,9 @@ impl<'a> Lines<'a> {
                     2 => copy_lines(lines, 2, source, self.offset, strides),
                     3 => copy_lines(lines, 3, source, self.offset, strides),
                     4 => copy_lines(lines, 4, source, self.offset, strides),
+                    GROUP..=256 if stride == 1 && size_of::<T>() == 4 => {
+                        copy_dense_lines(lines, len, source, self.offset, next.stride);
+                    }
                     _ => copy_lines(lines, len, source, self.offset, strides),
                 }
                 self.turn(count);
@@ -126,6 +132,19 @@ fn copy_lines<T: Pod>(target: &mut [T], len: usize, source: &[T], mut offset: us
         copy_line(line, source, offset, stride);
         offset = offset.wrapping_add_signed(apart);
     }
+}
+
+/// For lines of a few vectors, which take no longer than a call of `memcpy`. The last vector overlaps the one before it.
+#[inline(never)]
+fn copy_dense_lines<T: Pod>(target: &mut [T], len: usize, source: &[T], mut offset: usize, apart: isize) {
+    vectorized!(for line in target.chunks_exact_mut(len) {
+        let source = &source[offset..][..len];
+        for group in 0..len.div_ceil(GROUP) {
+            let first = (group * GROUP).min(len - GROUP);
+            line[first..][..GROUP].copy_from_slice(&source[first..][..GROUP]);
+        }
+        offset = offset.wrapping_add_signed(apart);
+    });
 }
 
 #[inline(always)]

@@ -177,6 +177,20 @@ fn views_are_read_across_blocks_and_tasks() {
 }
 
 #[test]
+fn short_lines_of_every_length_are_read_whole() {
+    for len in 2..=260 {
+        let (dims, line) = ([3, 9, len], movement::iota(DType::S32, &[len], 0));
+        let rows = movement::iota(DType::S32, &dims, 1);
+        let mut builder = Builder::default();
+        let column = builder.input(DType::S32, Some(&line.whole().broadcast(&dims, &[2])));
+        let row = builder.input(DType::S32, Some(&rows.whole().reverse(&[1])));
+        let product = builder.apply(Op::Binary(BinaryOp::Multiply), &[row, column], DType::S32).unwrap();
+        let results = builder.finish(&[product]).run(&[&line, &rows], &dims).unwrap();
+        assert_elements(&results[0], DType::S32, &dims, |i| ((8 - i[1]) * i[2]) as i64);
+    }
+}
+
+#[test]
 fn an_undefined_operation_is_an_error() {
     assert_eq!(unary(UnaryOp::Exp, &Tensor::scalar(1)).unwrap_err().message, "`exponential` is not defined for s32");
 }
