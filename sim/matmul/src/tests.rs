@@ -108,3 +108,15 @@ fn a_nan_stays_in_its_own_row_and_column() {
         assert!(out.iter().enumerate().all(|(at, sum)| if at == spoilt { sum.is_nan() } else { *sum == 21.0 }));
     }
 }
+
+#[test]
+fn a_transposition_moves_every_element() {
+    let values = Vec::from_iter((0..10_000).map(|i| i as f32));
+    for (rows, columns) in [(16, 16), (48, 35), (24, 40), (7, 64)] {
+        let (source, stride) = (matrix(&values, rows, columns, Layout::Rows), rows + 5);
+        let mut target = vec![-1.0; (columns - 1) * stride + rows];
+        transpose(&source, &mut target, stride);
+        let expected = |at: usize| if at % stride < rows { source.at(at % stride, at / stride) } else { -1.0 };
+        assert_eq!(target, Vec::from_iter((0..target.len()).map(expected)), "{rows} by {columns}");
+    }
+}

@@ -55,17 +55,22 @@ fn for_each_square<S: Copy, const SIDE: usize>(
     stride: usize,
     turn: impl Fn(S, Square<SIDE>) -> Square<SIDE>,
 ) -> [usize; 2] {
+    // With strides that cannot overflow, the compiler drops half of each row's bounds checks.
+    let (Ok(from), Ok(to)) = (u32::try_from(matrix.row_stride), u32::try_from(stride)) else { return [0, 0] };
+    let (from, to) = (from as usize, to as usize);
     let [rows, columns] = [matrix.rows, matrix.columns].map(|len| len - len % SIDE);
     // A band of squares fills the cache lines of the target.
     for band in (0..rows).step_by(LINE) {
         for left in (0..columns).step_by(SIDE) {
             for top in (band..rows.min(band + LINE)).step_by(SIDE) {
                 let mut square = [[0.0; SIDE]; SIDE];
+                let source = &matrix.values[top * from + left..][..(SIDE - 1) * from + SIDE];
                 for (i, row) in square.iter_mut().enumerate() {
-                    row.copy_from_slice(&matrix.values[(top + i) * matrix.row_stride + left..][..SIDE]);
+                    row.copy_from_slice(&source[i * from..i * from + SIDE]);
                 }
+                let target = &mut target[left * to + top..][..(SIDE - 1) * to + SIDE];
                 for (i, row) in turn(simd, square).iter().enumerate() {
-                    target[(left + i) * stride + top..][..SIDE].copy_from_slice(row);
+                    target[i * to..i * to + SIDE].copy_from_slice(row);
                 }
             }
         }
@@ -94,18 +99,24 @@ fn turn_with_avx(simd: pulp::x86::V3, square: Square<8>) -> Square<8> {
     pulp::cast(halves)
 }
 
-/// Interleaves the upper rows with the lower ones, four times over.
+/// Interleaves single elements, then pairs, then quarters twice.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn turn_with_avx512(simd: pulp::x86::V4, square: Square<16>) -> Square<16> {
-    const FIRST_HALVES: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
-    const SECOND_HALVES: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
-    let mut rows: [std::arch::x86_64::__m512; 16] = pulp::cast(square);
-    for _ in 0..4 {
-        let before = rows;
-        for i in 0..8 {
-            rows[2 * i] = simd.avx512f._mm512_permutex2var_ps(before[i], pulp::cast(FIRST_HALVES), before[i + 8]);
-            rows[2 * i + 1] = simd.avx512f._mm512_permutex2var_ps(before[i], pulp::cast(SECOND_HALVES), before[i + 8]);
+    let (avx, mut rows): (_, [std::arch::x86_64::__m512; 16]) = (simd.avx512f, pulp::cast(square));
+    for four in rows.as_chunks_mut::<4>().0 {
+        let low = [avx._mm512_unpacklo_ps(four[0], four[1]), avx._mm512_unpacklo_ps(four[2], four[3])];
+        let high = [avx._mm512_unpackhi_ps(four[0], four[1]), avx._mm512_unpackhi_ps(four[2], four[3])];
+        for (i, [upper, lower]) in [(0, low), (2, high)] {
+            four[i] = avx._mm512_shuffle_ps::<0x44>(upper, lower);
+            four[i + 1] = avx._mm512_shuffle_ps::<0xee>(upper, lower);
+        }
+    }
+    for (apart, uppers) in [(4, [0, 1, 2, 3, 8, 9, 10, 11]), (8, [0, 1, 2, 3, 4, 5, 6, 7])] {
+        for i in uppers {
+            let (upper, lower) = (rows[i], rows[i + apart]);
+            rows[i] = avx._mm512_shuffle_f32x4::<0x88>(upper, lower);
+            rows[i + apart] = avx._mm512_shuffle_f32x4::<0xdd>(upper, lower);
         }
     }
     pulp::cast(rows)
