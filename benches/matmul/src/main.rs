@@ -14,22 +14,25 @@ const SIZES: [(&str, [usize; 3]); 5] = [
     ("a step of an LSTM", [16, 256, 512]),
     ("a step of decoding", [1, 512, 2048]),
 ];
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 50;
 const FLOPS_A_ROUND: usize = 2_000_000_000;
 
 fn main() {
-    let peak = pulp::Arch::new().dispatch(Peak);
-    println!("The peak of multiply-adds in registers is {peak:.0} GFLOP/s.\n");
-    println!("| product | sizes | tpusim | share of the peak | `gemm` |\n| --- | --- | --- | --- | --- |");
+    println!("| product | sizes | tpusim | peak | share | `gemm` |\n| --- | --- | --- | --- | --- | --- |");
     for (name, sizes @ [rows, depth, columns]) in SIZES {
         let (lhs, rhs) = (whole_numbers(rows * depth), whole_numbers(depth * columns));
         let [mut ours, mut theirs] = [(); 2].map(|()| vec![0.0; rows * columns]);
         let flops = 2 * rows * depth * columns;
-        let own_rate = best_rate(flops, || with_tpusim(&mut ours, &lhs, &rhs, sizes));
-        let peer_rate = best_rate(flops, || with_gemm(&mut theirs, &lhs, &rhs, sizes));
+        let [mut own, mut peer, mut peak] = [0.0_f64; 3];
+        // The three take turns, since a machine's speed drifts.
+        for _ in 0..ROUNDS {
+            own = own.max(rate(flops, || with_tpusim(&mut ours, &lhs, &rhs, sizes)));
+            peer = peer.max(rate(flops, || with_gemm(&mut theirs, &lhs, &rhs, sizes)));
+            peak = peak.max(rate(FLOPS_A_ROUND, || pulp::Arch::new().dispatch(MultiplyAdds)));
+        }
         assert!(ours == theirs, "the two products of {name} differ");
-        let share = 100.0 * own_rate / peak;
-        println!("| {name} | {rows} × {depth} × {columns} | {own_rate:.0} | {share:.0}% | {peer_rate:.0} |");
+        let share = 100.0 * own / peak;
+        println!("| {name} | {rows} × {depth} × {columns} | {own:.0} | {peak:.0} | {share:.0}% | {peer:.0} |");
     }
 }
 
@@ -38,14 +41,10 @@ fn whole_numbers(count: usize) -> Vec<f32> {
     (0..count).map(|index| (index * index % 7) as f32 - 2.0).collect()
 }
 
-fn best_rate(flops: usize, mut work: impl FnMut()) -> f64 {
-    let repeats = FLOPS_A_ROUND.div_ceil(flops);
-    let round = |_| {
-        let start = Instant::now();
-        (0..repeats).for_each(|_| work());
-        (repeats * flops) as f64 / start.elapsed().as_secs_f64() / 1e9
-    };
-    (0..ROUNDS).map(round).fold(0.0, f64::max)
+fn rate(flops: usize, mut work: impl FnMut()) -> f64 {
+    let (repeats, start) = (FLOPS_A_ROUND.div_ceil(flops), Instant::now());
+    (0..repeats).for_each(|_| work());
+    (repeats * flops) as f64 / start.elapsed().as_secs_f64() / 1e9
 }
 
 fn with_tpusim(out: &mut [f32], lhs: &[f32], rhs: &[f32], [rows, depth, columns]: [usize; 3]) {
@@ -71,28 +70,23 @@ fn with_gemm(out: &mut [f32], lhs: &[f32], rhs: &[f32], [rows, depth, columns]: 
     }
 }
 
-struct Peak;
+/// A round's worth of them, in registers alone.
+struct MultiplyAdds;
 
-impl pulp::WithSimd for Peak {
-    type Output = f64;
+impl pulp::WithSimd for MultiplyAdds {
+    type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> f64 {
+    fn with_simd<S: Simd>(self, simd: S) {
         /// Enough independent sums to keep every multiplier busy.
         const SUMS: usize = 12;
-        let steps = FLOPS_A_ROUND / (2 * SUMS * S::F32_LANES);
-        let mut best: f64 = 0.0;
-        for _ in 0..ROUNDS {
-            let (start, factor) = (Instant::now(), black_box(simd.splat_f32s(0.5)));
-            let mut sums = black_box([factor; SUMS]);
-            for _ in 0..steps {
-                for sum in &mut sums {
-                    *sum = simd.mul_add_e_f32s(*sum, factor, factor);
-                }
+        let factor = black_box(simd.splat_f32s(0.5));
+        let mut sums = black_box([factor; SUMS]);
+        for _ in 0..FLOPS_A_ROUND / (2 * SUMS * S::F32_LANES) {
+            for sum in &mut sums {
+                *sum = simd.mul_add_e_f32s(*sum, factor, factor);
             }
-            black_box(sums);
-            best = best.max(FLOPS_A_ROUND as f64 / start.elapsed().as_secs_f64() / 1e9);
         }
-        best
+        black_box(sums);
     }
 }
