@@ -2,8 +2,9 @@
 
 usage: python accepted.py TPUSIM SCRATCH [CASE ...] [--programs N]
 
-A CASE is a folder with a `case.json`. `--programs` adds so many of the random programs of `compare.py`. This needs
-tensorflow-tpu 2.20, without libtpu: the bridge extracts the regions, and then fails for want of a TPU.
+A CASE is a folder with a `case.json`. `--programs` adds so many of the random programs of `compare.py`. Those that need
+soft placement go to the MLIR bridge, which alone does it. This needs tensorflow-tpu 2.20, without libtpu: the graph
+bridge extracts the regions, and then fails for want of a TPU.
 """
 
 import argparse
@@ -15,11 +16,14 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from compare import ask_tensorflow
+from crossing import Refused
 
 ACCEPTED = "accepted"
 
@@ -38,7 +42,7 @@ def load(model: Path) -> tuple[Any, dict[str, str]]:
     return meta.graph_def, {key: it.name for each in meta.signature_def.values() for key, it in each.outputs.items()}
 
 
-def verdict(model: Path, fetches: list[str], dumps: Path) -> str:
+def graph_verdict(model: Path, fetches: list[str], dumps: Path) -> str:
     import tensorflow as tf
     from google.protobuf import text_format
 
@@ -71,11 +75,22 @@ def verdict(model: Path, fetches: list[str], dumps: Path) -> str:
     return f"a {min(stuck)} would cross" if stuck else ACCEPTED
 
 
-def judge(model: Path, fetches: list[str], dumps: Path) -> str:
+def mlir_verdict(model: Path) -> str:
+    from mlir_bridge import mlir_bridge
+
+    graph, _ = load(model)
+    try:
+        mlir_bridge(graph, next(node.attr["num_replicas"].i for node in graph.node if "num_replicas" in node.attr))
+    except Refused as refusal:
+        return str(refusal)
+    return ACCEPTED
+
+
+def judge(model: Path, verdict: Callable[[Path], str]) -> str:
     """In a process of its own: two models have functions of one name, and the bridge crashes on some graphs."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
-            return process.submit(verdict, model, fetches, dumps).result()
+            return process.submit(verdict, model).result()
         except BrokenProcessPool:
             return "TensorFlow crashed"
 
@@ -101,13 +116,16 @@ def main() -> int:
         command = [args.tpusim, "optimize", original, *flags, "-o", result, "--json", "-"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         fetches = [value for flag, value in itertools.pairwise(flags) if flag == "--fetch"]
+        answers = original.with_suffix(".json")
+        is_soft = folder == args.scratch and "graph" not in json.loads(answers.read_text())
+        verdict = mlir_verdict if is_soft else partial(graph_verdict, fetches=fetches, dumps=dumps)
         if done.returncode:
             outcome, why = "not optimized", " ".join(done.stderr.split())[-300:]
         elif not json.loads(done.stdout)["changes"]:
             outcome, why = "unchanged", ""
-        elif (why := judge(original, fetches, dumps)) != ACCEPTED:
+        elif (why := judge(original, verdict)) != ACCEPTED:
             outcome = "refused before"
-        elif (why := judge(result, fetches, dumps)) != ACCEPTED:
+        elif (why := judge(result, verdict)) != ACCEPTED:
             outcome = "refused only after"
         else:
             outcome, why = "accepted before and after", ""

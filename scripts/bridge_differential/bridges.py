@@ -5,7 +5,6 @@ usage: python bridges.py FOLDER SEED ...
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,17 +15,13 @@ os.environ.update(TF_DUMP_GRAPH_PREFIX=str(DUMPS), TF_CPP_VMODULE="optimization_
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", TPU_SKIP_MDS_QUERY="1")
 
 import tensorflow as tf  # noqa: E402
+from crossing import Refused, describe  # noqa: E402
 from google.protobuf import text_format  # noqa: E402
+from mlir_bridge import mlir_bridge  # noqa: E402
 from programs import N, Program, State  # noqa: E402
-from tensorflow.python import pywrap_mlir  # noqa: E402
 
 GraphDef = tf.compat.v1.GraphDef
 Shapes = dict[str, list[Any]]
-TYPES = {"float32": "f32", "int32": "s32", "int64": "s64", "bool": "pred", "i1": "pred", "i32": "s32", "i64": "s64"}
-
-
-class Refused(Exception):
-    """The bridge makes no program that a TPU could run."""
 
 
 def trace(program: Program) -> Any:
@@ -63,33 +58,6 @@ def standalone(concrete: Any, state: State) -> Any:
     output.attr["T"].type = tf.float32.as_datatype_enum
     graph.ClearField("debug_info")
     return graph
-
-
-def describe(direction: str, dtype: str, dims: list[str] | None) -> str:
-    """As `tpusim inspect` spells a value."""
-    if dtype in ("string", "resource", "variant"):
-        raise Refused(f"a {dtype} would cross")
-    is_known = dims is not None and not {"?", "-1", "*"} & set(dims)
-    return f"{direction} {TYPES.get(dtype, dtype)}" + (f"[{','.join(dims or [])}]" if is_known else "")
-
-
-def mlir_bridge(graph: Any, replicas: int) -> list[str]:
-    text = pywrap_mlir.import_graphdef(graph, "", False, ["x"], ["DT_FLOAT"], [f"{N},{N}"], ["y:0"])
-    names = ["CPU:0", "TPU_SYSTEM:0", *(f"TPU:{replica}" for replica in range(replicas))]
-    devices = json.dumps([f"/job:localhost/replica:0/task:0/device:{name}" for name in names])
-    text = text.replace("module attributes {", f"module attributes {{tf.devices = {devices}, ", 1)
-    try:
-        text = tf.mlir.experimental.run_pass_pipeline(text, "tf-replicated-clustering-bridge-v2")
-    except tf.errors.OpError as error:
-        raise Refused(error.message[:200]) from error
-    values = []
-    for line in text.splitlines():
-        if re.match(r'\s*(%\S+ = )?"tf\._?Xla(HostCompute|SendToHost)', line):
-            for direction, types in zip(("to_host", "to_device"), line.rsplit(" : (", 1)[1].split("->"), strict=True):
-                for tensor in re.findall(r"tensor<([^>]*)>", types):
-                    *dims, dtype = tensor.split("x")
-                    values.append(describe(direction, dtype, dims))
-    return values
 
 
 def graph_bridge(concrete: Any, traced: Any) -> list[str]:
