@@ -7,6 +7,7 @@
 //!
 //! Closing it puts the functions' nodes back into their graphs, with their marks.
 
+mod early_text;
 mod inputs;
 mod outline;
 mod settle;

@@ -3,11 +3,12 @@
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
 
-use super::Usage;
 use super::outline::{CLUSTER_MARKS, Outline};
+use super::{Usage, early_text};
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Function, Library, Name, Node, NodeId, Output};
+use crate::rewrite::Bridge;
 use crate::rewrite::economize::editor::Editor;
 use crate::rewrite::edit::{OrderedSet, drop_stale_colocation, identity};
 
@@ -24,6 +25,11 @@ pub(super) fn splice(host: &mut Function, outlines: &[&Outline], library: &Libra
         let function = &library[&outline.function];
         let mut splicer = Splicer { editor: &mut editor, outline, function, copies: FxHashMap::default() };
         splicer.copy_nodes();
+        if outline.bridge == Bridge::Graph {
+            for (maker, awaited) in early_text::delays(function, library)? {
+                splicer.editor.node(splicer.copies[&maker]).controls.push(splicer.copies[&awaited]);
+            }
+        }
         splicer.hand_over_results(&named)?;
         splicer.hand_over_effects(&named);
     }
