@@ -20,6 +20,10 @@ pub(super) type OrderedMap<K, V> = IndexMap<K, V, FxBuildHasher>;
 
 pub(super) const STRING: Type = Type::Tensor(DType::String);
 
+pub(super) fn is_text_constant(node: &Node) -> bool {
+    node.op == "Const" && node.attrs.get("dtype") == Ok(STRING)
+}
+
 /// Whether a value of this type can go through a channel.
 pub(super) fn can_cross(value: Type) -> bool {
     !matches!(value, STRING | Type::Resource | Type::Variant)

@@ -8,7 +8,7 @@ use crate::graph::{Consumers, Function, Graph, Library, Name, Node, NodeId, Node
 use crate::graph::{marks, topological_order};
 use crate::rewrite::canonicalize::{is_canonical, is_known_before_launch};
 use crate::rewrite::cluster::Cluster;
-use crate::rewrite::edit::{STRING, edge_type};
+use crate::rewrite::edit::{STRING, edge_type, is_text_constant};
 use crate::rewrite::summary::{FunctionSummaries, Roots, only_reads_variable};
 
 pub(super) struct HeadAndTail {
@@ -83,8 +83,7 @@ impl Chooser<'_> {
             if !node.sources().all(|source| self.graph[source].op == "_Arg" || head[source].is_some()) {
                 continue;
             }
-            let is_text = node.op == "Const" && node.attrs.get("dtype") == Ok(STRING);
-            let is_free = is_text || self.follows_mlir && is_known_before_launch(self.graph, node);
+            let is_free = is_text_constant(node) || self.follows_mlir && is_known_before_launch(self.graph, node);
             // The launch would find what a write that follows such a read has left.
             let is_read_by_launch =
                 |&other: &NodeId| copied.contains(other) && self.graph[other].op == "ReadVariableOp";

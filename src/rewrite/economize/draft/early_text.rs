@@ -5,20 +5,21 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::graph::{Function, Graph, Library, NodeId, NodeSet, topological_order};
-use crate::rewrite::edit::{STRING, edge_type};
+use crate::graph::{Function, Library, NodeId, reachable, topological_order};
+use crate::rewrite::edit::{STRING, edge_type, is_text_constant};
 
 /// The nodes that would make such text, each with a device node to follow, for which its region waits anyway.
 pub(super) fn delays(function: &Function, library: &Library) -> Result<FxHashMap<NodeId, NodeId>> {
     let graph = &function.body;
-    let order = topological_order(graph)?;
-    let before_tail = before_tail(graph, &order);
+    // What the device doesn't wait for runs after the launch, where it gets the head's text directly.
+    let on_device = graph.iter().filter(|(_, node)| node.region().is_none() && node.op != "_Retval");
+    let before_tail = reachable(graph, on_device.map(|(id, _)| id));
     let mut awaited: SecondaryMap<NodeId, Option<NodeId>> = SecondaryMap::new();
     let (mut early_makers, mut split_regions) = (Vec::new(), FxHashMap::default());
-    for id in order {
+    for id in topological_order(graph)? {
         let node = &graph[id];
         let Some(region) = node.region() else {
-            let host_has_it = node.op == "_Arg" || node.op == "Const" && node.attrs.get("dtype") == Ok(STRING);
+            let host_has_it = node.op == "_Arg" || is_text_constant(node);
             awaited[id] = (!host_has_it).then_some(id);
             continue;
         };
@@ -34,15 +35,4 @@ pub(super) fn delays(function: &Function, library: &Library) -> Result<FxHashMap
         }
     }
     Ok(early_makers.into_iter().filter_map(|(maker, region)| Some((maker, *split_regions.get(region)?))).collect())
-}
-
-/// The nodes that the device waits for. Other host nodes run after the launch, where they get the head's text directly.
-fn before_tail(graph: &Graph, order: &[NodeId]) -> NodeSet {
-    let mut needed = NodeSet::new();
-    for &id in order.iter().rev() {
-        if needed.contains(id) || graph[id].region().is_none() && graph[id].op != "_Retval" {
-            needed.extend(graph[id].sources());
-        }
-    }
-    needed
 }
